@@ -8,12 +8,13 @@ build := build/$(PRESET)
 python := .venv/bin/python
 pytest := $(python) -m pytest -ra tests/python
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-cpp_files = $(call sources,'*.cpp' '*.h' '*.cuh')
-shell_files := .ci/run scripts/demo scripts/setup tests/gpu-suite
+cpp_files = $(call sources,'*.c' '*.cpp' '*.cu' '*.cuh' '*.h')
+shell_files := .ci/run scripts/demo scripts/setup scripts/setup-converters tests/gpu-suite
 
 asked = $(filter $(1),$(MAKECMDGOALS))
 setup_goals := $(if $(call asked,test% lint fuzz),test) $(call asked,fuzz) $(if $(call asked,lint format),lint) \
-               $(if $(call asked,bench% test-peers test-models),peers)
+               $(if $(call asked,bench% test-peers test-models),peers) $(if $(call asked,test-packages),packages) \
+               $(if $(call asked,test-applications),applications)
 
 # The tests stay in the build once they have been asked for, so that switching goals never compiles anything again.
 cmake_options = -DPython_EXECUTABLE=$(CURDIR)/$(python) \
@@ -22,9 +23,10 @@ cmake_options = -DPython_EXECUTABLE=$(CURDIR)/$(python) \
                 -DCMAKE_COMPILE_WARNING_AS_ERROR=$(if $(WERROR),ON,OFF) $(CMAKE_ARGS)
 
 export CCACHE_BASEDIR ?= $(CURDIR)
-export PYTHON CUDA SYSTEM_PACKAGES DEVICE PRECISION
+export PYTHON CUDA ORT SYSTEM_PACKAGES DEVICE PRECISION
 
-.PHONY: all setup demo test test-download test-peers test-models test-large test-gpu fuzz bench bench-engines lint format clean help
+.PHONY: all setup demo test test-download test-peers test-models test-large test-packages test-applications \
+        test-converters test-gpu fuzz bench bench-engines lint format clean help
 .NOTPARALLEL:
 
 all: setup ## Build, and put `ingot` and the Python package in .venv
@@ -41,7 +43,7 @@ demo: all ## Compile, verify and time the example's model, or MODEL=path.onnx
 
 test: all ## The tests that need no GPU, network or PyTorch
 	ctest --preset $(PRESET) --parallel $(JOBS)
-	$(pytest) -m 'not (download or peers or large)' $(ARGS)
+	$(pytest) -m 'not (download or peers or large or packages or applications or converters)' $(ARGS)
 
 test-download: all ## Trained models from Hugging Face, against ONNX Runtime
 	$(pytest) -m 'download and not peers' -rsP $(ARGS)
@@ -54,6 +56,16 @@ test-models: all ## Ten published architectures against ONNX Runtime, as a table
 
 test-large: all ## The tests that take minutes or gigabytes
 	$(pytest) -m large $(ARGS)
+
+test-packages: all ## The wheel, pip from git, cmake --install and emit, outside the checkout
+	CMAKE_ARGS=-DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(pytest) -m packages $(ARGS)
+
+test-applications: all ## Magika and a scikit-learn pipeline, in ONNX Runtime with Ingot as its provider
+	$(pytest) -m applications -rsP $(ARGS)
+
+test-converters: all ## TensorFlow, TFLite, Caffe and MXNet models, through their real converters
+	scripts/setup-converters
+	$(pytest) -m converters $(ARGS)
 
 test-gpu: all ## Every test that runs on a GPU
 	PATH="$(CURDIR)/.venv/bin:$$PATH" tests/gpu-suite $(build) $(ARGS)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,15 +16,26 @@ from bench.workloads import Export
 ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": str(min(machine.cores(), 4))}
 
 
-def write(export: Export, path: Path) -> None:
-    from bench import models
+def export_to(export: Export, path: Path) -> None:
+    from bench import gpt2, models
 
+    workload = export.workload
+    if export.form:
+        gpt2.export(gpt2.load(workload.model), path, masked=export.form == "masked")
+        return
+    model, inputs = models.load(workload)
+    if export.dynamic:
+        inputs = models.random_inputs(dataclasses.replace(workload, batch=2))
+    models.export(model, inputs, path, export.exporter, export.dynamic)
+
+
+def write(export: Export, path: Path) -> None:
     logging.disable(logging.WARNING)  # The exporter reports every constant that it could not fold.
     # The weights may be a second file, so it is the folder that appears at once or not at all.
     with tempfile.TemporaryDirectory(dir=path.parent.parent) as scratch:
         folder = Path(scratch, "export")
         folder.mkdir()
-        models.export(*models.load(export.workload), folder / path.name, export.exporter, export.dynamic)
+        export_to(export, folder / path.name)
         folder.rename(path.parent)
 
 
@@ -41,6 +53,6 @@ def in_background(
 ) -> Iterator[dict[Export, concurrent.futures.Future[Path]]]:
     """Leaving the block waits until all are written."""
     folder.mkdir(parents=True, exist_ok=True)
-    slowest_first = sorted(exports, key=lambda export: -export.workload.batch)
+    slowest_first = sorted(dict.fromkeys(exports), key=lambda export: -export.workload.batch)
     with concurrent.futures.ThreadPoolExecutor(max(machine.cores() * 5 // 8, 1)) as pool:
         yield {export: pool.submit(obtain, export, folder, timeout) for export in slowest_first}

@@ -1,5 +1,6 @@
 """What the figures were measured on. Nothing here imports PyTorch."""
 
+import functools
 import importlib.metadata
 import os
 import platform
@@ -41,6 +42,7 @@ def version_of(package: str) -> str | None:
         return None
 
 
+@functools.cache
 def describe() -> dict[str, object]:
     versions = {"ingot": ingot.__version__, "python": platform.python_version()}
     return {

@@ -10,7 +10,16 @@ from bench.workloads import OUTPUT, Workload
 
 Inputs = dict[str, torch.Tensor]
 
-TIMM_NAMES = {"resnet50": "resnet50", "efficientnet_b0": "efficientnet_b0", "vit_b16": "vit_base_patch16_224"}
+TIMM_NAMES = {
+    "resnet50": "resnet50",
+    "efficientnet_b0": "efficientnet_b0",
+    "vit_b16": "vit_base_patch16_224",
+    "convnext_t": "convnext_tiny",
+    "mobilenet_v3": "mobilenetv3_large_100",
+    "swin_t": "swin_tiny_patch4_window7_224",
+}
+# Their first stages are so narrow that with the usual deviation of 0.02 a branch adds next to nothing.
+NARROW_MODELS = ("convnext_t", "swin_t")
 BERT_SIZES: dict[str, dict[str, int]] = {
     "bert_base": {},
     "minilm": {"hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 12, "num_hidden_layers": 6},
@@ -66,12 +75,19 @@ def initialise(name: str, parameter: torch.Tensor) -> None:
         parameter.uniform_(0.8, 1.2)
 
 
-def calibrate_batch_norms(model: torch.nn.Module) -> None:
+def keep_variance(name: str, parameter: torch.Tensor) -> None:
+    if name.endswith("position_bias_table"):
+        parameter.normal_(0, 1)
+    elif parameter.dim() > 1:
+        parameter.normal_(0, parameter[0].numel() ** -0.5)
+
+
+def calibrate_batch_norms(model: torch.nn.Module, images: torch.Tensor | None = None) -> None:
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     for norm in norms:
         norm.momentum = 1.0
     if norms:
-        model.train()(torch.randn(8, *IMAGE_SHAPE))
+        model.train()(torch.randn(8, *IMAGE_SHAPE) if images is None else images)
 
 
 def load(workload: Workload) -> tuple[torch.nn.Module, Inputs]:
@@ -85,6 +101,8 @@ def load(workload: Workload) -> tuple[torch.nn.Module, Inputs]:
     inputs = random_inputs(workload)
     with torch.no_grad():
         for name, parameter in model.named_parameters():
+            if workload.model in NARROW_MODELS:
+                keep_variance(name, parameter)
             initialise(name, parameter)
         calibrate_batch_norms(model)
     return model.eval().requires_grad_(False), inputs
@@ -111,11 +129,32 @@ def export(model: torch.nn.Module, inputs: Inputs, path: Path, exporter: str, dy
         )
 
 
-def exact_output(model: torch.nn.Module, inputs: Inputs) -> torch.Tensor:
-    """In true FP32: by default PyTorch lets cuDNN round to TF32."""
+def use_true_fp32() -> None:
+    """By default PyTorch lets cuDNN round to TF32."""
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
+
+
+def exact_output(model: torch.nn.Module, inputs: Inputs) -> torch.Tensor:
+    use_true_fp32()
     return model(*inputs.values()).contiguous()
+
+
+def count_operations(model: torch.nn.Module, inputs: Inputs) -> int:
+    """Of the products, convolutions and attention, with a multiply-add as two."""
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    # The counter does not know every fused attention kernel.
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        model(*inputs.values())
+    return int(counter.get_total_flops())
+
+
+def count_weights(model: torch.nn.Module) -> int:
+    """Without the embedding tables, of which a run reads only a few rows."""
+    layers = [module for module in model.modules() if not isinstance(module, torch.nn.Embedding)]
+    return sum(parameter.numel() for layer in layers for parameter in layer.parameters(recurse=False))
 
 
 def relative_l2(actual: torch.Tensor, expected: torch.Tensor) -> float:

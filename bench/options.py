@@ -1,4 +1,4 @@
-"""The options that both commands take."""
+"""The options that the commands share."""
 
 import argparse
 from pathlib import Path
@@ -12,10 +12,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def make_parser(program: str, description: str | None, output: str) -> argparse.ArgumentParser:
+def make_parser(program: str, description: str | None, output: str, device: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(program, description=description)
     add = parser.add_argument
-    add("--device", choices=["cuda", "cpu"], default=machine.default_device(), help="default here: %(default)s")
+    if device:
+        add("--device", choices=["cuda", "cpu"], default=machine.default_device(), help="default here: %(default)s")
     add("--models", type=Path, metavar="DIR", help="keep the exported models here, and reuse those that are")
     add("--json", type=Path, metavar="FILE", default=Path("build", output), help="default: %(default)s")
     add("--timeout", type=positive, metavar="SECONDS", default=900, help="for any one step; default: %(default)s")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bench import machine
-from bench.workloads import Export
+from bench.workloads import UNTUNED_MODELS, Export
 
 PEERS = {"cuda": "torch.compile", "cpu": "ONNX Runtime"}
 
@@ -39,6 +39,11 @@ class Measurement:
     launches: int
     fallbacks: int
     build_seconds: float
+    cold: bool = False
+    """Whether the build began with empty caches."""
+    operations: int = 0
+    weights: int = 0
+    gpu_bytes: int | None = None
 
     def fault(self) -> str | None:
         for kind, inputs in (("error", "timed"), ("fresh_error", "fresh")):
@@ -70,13 +75,37 @@ class Row:
         return self.measurement.peer.milliseconds / self.measurement.ingot.milliseconds
 
 
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """The result of a part that is not a workload's latency."""
+
+    lines: Sequence[str] = ()
+    figures: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    fault: str | None = None
+
+
+def over_limit(errors: Mapping[str, float], limit: float) -> list[str]:
+    return [
+        f"{name}: relative L2 {error:.1e} is over {limit:.1e}" for name, error in errors.items() if not error <= limit
+    ]
+
+
+def listed(values: Mapping[str, object], layout: str) -> str:
+    return ", ".join(f"{name} {value:{layout}}" for name, value in values.items())
+
+
+def text_of(name: str, finding: Finding) -> str:
+    return "\n    ".join([name, *finding.lines, *([f"FAILED: {finding.fault}"] if finding.fault else [])])
+
+
 def geometric_means(rows: Sequence[Row]) -> dict[str, float | None]:
     """A group with a failed row has no mean, since one over the rest would flatter it."""
-    groups = {"all": list(rows)}
+    groups: dict[str, list[Row]] = {}
     for row in rows:
-        groups.setdefault(row.export.exporter, []).append(row)
-    for row in rows:
-        groups.setdefault(f"batch {row.export.workload.batch}", []).append(row)
+        workload = row.export.workload
+        tuned = ["all", row.export.exporter, f"batch {workload.batch}"]
+        for name in ["untuned"] if workload.model in UNTUNED_MODELS else tuned:
+            groups.setdefault(name, []).append(row)
     speedups = {name: [row.speedup for row in group if row.speedup] for name, group in groups.items()}
     return {
         name: statistics.geometric_mean(values) if len(values) == len(groups[name]) else None
@@ -95,6 +124,8 @@ COLUMNS = {
     "Peer's": ">7",
     "Launches": ">8",
     "Build, s": ">8",
+    "Cache": "<5",
+    "GPU, MiB": ">8",
 }
 
 
@@ -122,6 +153,8 @@ def line_of(row: Row) -> str:
             f"{found.peer.error:.1e}" if found.peer else "-",
             str(found.launches),
             f"{found.build_seconds:.1f}",
+            "cold" if found.cold else "warm",
+            "-" if found.gpu_bytes is None else f"{found.gpu_bytes / 2**20:.0f}",
         ]
         if found.fallbacks:
             notes.append(f"{found.fallbacks} nodes fell back to another device")
@@ -130,15 +163,16 @@ def line_of(row: Row) -> str:
     return f"{aligned(cells)}  {'; '.join(notes)}".rstrip()
 
 
-def summary(rows: Sequence[Row], settings: Settings) -> str:
-    verdict = f"{sum(not row.fault for row in rows)} of {len(rows)} right"
-    if not settings.peer:
+def summary(rows: Sequence[Row], findings: Mapping[str, Finding], settings: Settings) -> str:
+    faults = [row.fault for row in rows] + [finding.fault for finding in findings.values()]
+    verdict = f"{sum(not fault for fault in faults)} of {len(faults)} right"
+    if not settings.peer or not rows:
         return verdict
     means = ", ".join(f"{name} {f'{mean:.3f}' if mean else 'none'}" for name, mean in geometric_means(rows).items())
     return f"{verdict}. Geometric mean of the speed-up: {means}"
 
 
-def as_json(rows: Sequence[Row], settings: Settings) -> dict[str, object]:
+def as_json(rows: Sequence[Row], findings: Mapping[str, Finding], settings: Settings) -> dict[str, object]:
     return {
         "settings": dataclasses.asdict(settings),
         "precision": machine.PRECISIONS[settings.device],
@@ -150,6 +184,7 @@ def as_json(rows: Sequence[Row], settings: Settings) -> dict[str, object]:
             | (dataclasses.asdict(row.measurement) if row.measurement else {})
             for row in rows
         ],
+        "features": {name: {"fault": finding.fault, **finding.figures} for name, finding in findings.items()},
     }
 
 

@@ -1,8 +1,9 @@
 """How each device times its work, and who Ingot is compared with there."""
 
 import dataclasses
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +11,8 @@ import torch
 
 from bench.models import Inputs
 from bench.workloads import OUTPUT
+
+RUNS_PER_BLOCK = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Block:
     host_bound: bool = False
     """Whether the GPU may have waited for the host, whose overhead would then be in the times."""
 
+    @property
+    def median(self) -> float:
+        return statistics.median(self.milliseconds)
+
 
 class Rig(Protocol):
     stream: int
@@ -36,7 +43,19 @@ class Rig(Protocol):
     def bind_peer(self, path: Path, inputs: Inputs, output: torch.Tensor) -> Runner:
         """The peer may answer in a buffer of its own in place of `output`."""
 
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        """The cheapest way to repeat PyTorch's `work`, which it first does a few times."""
+
+    def synchronize(self) -> None: ...
+
     def time(self, launch: Callable[[], object], runs: int) -> Block: ...
+
+
+def compile_frozen(model: torch.nn.Module) -> torch.nn.Module:
+    from torch._inductor import config
+
+    config.freezing = True  # Dynamo reads this too, so it cannot be one of torch.compile's options.
+    return torch.compile(model)
 
 
 class GpuRig:
@@ -51,26 +70,35 @@ class GpuRig:
         self.stream: int = self.torch_stream.cuda_stream
 
     def prepare_peer(self, model: torch.nn.Module, inputs: Inputs) -> None:
-        from torch._inductor import config
-
-        config.freezing = True  # Dynamo reads this too, so it cannot be one of torch.compile's options.
-        self.compiled = torch.compile(model.half().to(memory_format=torch.channels_last))
+        self.compiled = compile_frozen(model.half().to(memory_format=torch.channels_last))
         self.peer_inputs = [
             tensor.half().contiguous(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor.clone()
             for tensor in inputs.values()
         ]
-        self.graph = torch.cuda.CUDAGraph()
+
+        def answer() -> None:
+            self.peer_output = self.compiled(*self.peer_inputs)
+
         with torch.no_grad():
-            for _ in range(3):
-                self.compiled(*self.peer_inputs)
-            with torch.cuda.graph(self.graph, stream=self.torch_stream):
-                self.peer_output = self.compiled(*self.peer_inputs)
-        torch.cuda.synchronize()
+            self.replay_peer = self.capture(answer)
 
     def bind_peer(self, path: Path, inputs: Inputs, output: torch.Tensor) -> Runner:
         for captured, tensor in zip(self.peer_inputs, inputs.values(), strict=True):
             captured.copy_(tensor)
-        return Runner(self.graph.replay, self.peer_output)
+        return Runner(self.replay_peer, self.peer_output)
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        for _ in range(3):
+            work()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self.torch_stream):
+            work()
+        torch.cuda.synchronize()
+        replay: Callable[[], object] = graph.replay
+        return replay
+
+    def synchronize(self) -> None:
+        self.torch_stream.synchronize()
 
     def time(self, launch: Callable[[], object], runs: int) -> Block:
         """The runs queue up behind a kernel that only waits, so the events see the GPU's time and not the host's."""
@@ -109,15 +137,59 @@ class CpuRig:
         binding.bind_output(OUTPUT, "cpu", 0, output.numpy().dtype, list(output.shape), output.data_ptr())
         return Runner(lambda: session.run_with_iobinding(binding), output)
 
+    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
+        work()
+        return work
+
+    def synchronize(self) -> None:
+        """A call returns when its work is over."""
+
     def time(self, launch: Callable[[], object], runs: int) -> Block:
         wait_for_idle_threads()
         launch()  # Wakes this side's threads, and brings its weights back into the caches.
-        milliseconds = []
-        for _ in range(runs):
-            start = time.perf_counter()
-            launch()
-            milliseconds.append((time.perf_counter() - start) * 1e3)
-        return Block(milliseconds)
+        return Block([wall_milliseconds(launch) for _ in range(runs)])
+
+
+def make_rig(device: str, threads: int) -> Rig:
+    return GpuRig() if device == "cuda" else CpuRig(threads)
+
+
+def block_sizes(runs: int) -> list[int]:
+    return [min(RUNS_PER_BLOCK, runs - done) for done in range(0, runs, RUNS_PER_BLOCK)]
+
+
+def alternate(rig: Rig, runners: Sequence[Runner], runs: int) -> list[Block]:
+    """Each runner's times. They take turns, so that a drift in the clocks or the load falls on all."""
+    sizes = block_sizes(runs)
+    for runner in runners:
+        rig.time(runner.launch, sizes[0])
+        runner.output.fill_(torch.nan)  # What is checked must come from a timed run, not from the warm-up.
+    rounds = [[rig.time(runner.launch, size) for runner in runners] for size in sizes]
+    return [
+        Block(
+            [value for block in blocks for value in block.milliseconds],
+            host_bound=2 * sum(block.host_bound for block in blocks) >= len(blocks),
+        )
+        for blocks in zip(*rounds, strict=True)
+    ]
+
+
+def wall_milliseconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return (time.perf_counter() - start) * 1e3
+
+
+def alternate_on_host(rig: Rig, calls: Sequence[Callable[[], object]], runs: int) -> list[float]:
+    """Each call's median milliseconds by the wall clock. The device is idle at the start of every block."""
+    sizes = block_sizes(runs)
+    samples: list[list[float]] = [[] for _ in calls]
+    for size in [sizes[0], *sizes]:
+        for call, times in zip(calls, samples, strict=True):
+            rig.synchronize()
+            times += [wall_milliseconds(call) for _ in range(size)]
+    rig.synchronize()
+    return [statistics.median(times[sizes[0] :]) for times in samples]
 
 
 def wait_for_idle_threads() -> None:

@@ -11,7 +11,8 @@ import torch
 
 import ingot
 from bench import machine, models
-from bench.trial import Case, bind_ingot, make_case, make_rig
+from bench.rigs import make_rig
+from bench.trial import Case, error_on, make_case
 from bench.workloads import OUTPUT, Workload
 
 Shape = tuple[int, int]
@@ -44,12 +45,6 @@ class Server:
         self.enqueue(shape)
         self.context.wait()
         return (time.perf_counter() - start) * 1e3
-
-    def error(self, case: Case) -> float:
-        runner = bind_ingot(self.context, case, self.stream)
-        runner.launch()
-        self.context.wait()
-        return models.relative_l2(runner.output, case.expected)
 
 
 def first_sight(server: Server, shapes: list[Shape]) -> dict[str, object]:
@@ -120,6 +115,8 @@ def measure(workload: Workload, path: Path, device: str, new_shapes: int, random
         "first_sight": first_sight(server, generator.sample(unseen, min(new_shapes, len(unseen)))),
         "memory": soak(server, generator.choices(every_shape, k=random_shapes), device),
         # Last, so that they also show that all those shapes did the engine no harm.
-        "errors": {f"{batch}x{length}": server.error(case) for (batch, length), case in cases.items()},
+        "errors": {
+            f"{batch}x{length}": error_on(server.context, case, stream) for (batch, length), case in cases.items()
+        },
         "files_added_to_cache": len(cached_files() - after_build),
     }

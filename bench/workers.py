@@ -4,6 +4,7 @@ The processes are spawned and import what they need by name, so the parent never
 """
 
 import contextlib
+import faulthandler
 import importlib
 import multiprocessing
 import os
@@ -25,6 +26,7 @@ def say(message: str) -> None:
 
 def serve(connection: Connection, module: str, environment: Mapping[str, str]) -> None:
     os.environ.update(environment)
+    faulthandler.enable()
     os.dup2(2, 1)  # Standard output is for the table, whatever the libraries print.
     subject: Any = None
     with contextlib.suppress(EOFError):
@@ -61,6 +63,7 @@ class Worker:
     def result(self) -> Any:
         if not self.connection.poll(max(self.deadline - time.monotonic(), 0)):
             self.process.kill()
+            self.process.join(timeout=10)  # Until it has ended it holds its share of the GPU.
             raise WorkerError(f"no answer in {self.timeout:g} s")
         try:
             result, error = self.connection.recv()

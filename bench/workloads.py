@@ -4,6 +4,8 @@ import dataclasses
 
 EXPORTERS = ("script", "dynamo")
 OUTPUT = "output"
+UNTUNED_MODELS = ("convnext_t", "mobilenet_v3", "swin_t")
+"""They show whether the speed carries over, so no tactic or rule may be fitted to them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -11,7 +13,7 @@ class Workload:
     model: str
     batch: int
     length: int | None = None
-    """Tokens in a row; None for a model of images."""
+    """Tokens in a row or to generate, or the side of a detector's image; None for a classifier of images."""
 
     @property
     def name(self) -> str:
@@ -31,6 +33,7 @@ WORKLOADS = {
         Workload("vit_b16", 32),
         Workload("bert_base", 32, 384),
         Workload("minilm", 32, 128),
+        *(Workload(model, batch) for batch in (1, 32) for model in UNTUNED_MODELS),
     )
 }
 
@@ -42,7 +45,11 @@ class Export:
     workload: Workload
     exporter: str
     dynamic: bool = False
+    form: str | None = None
+    """For a decoder: "plain", or "masked" if it takes an attention mask."""
 
     @property
     def name(self) -> str:
-        return f"{self.workload.name}-{self.exporter}" + ("-dynamic" if self.dynamic else "")
+        return "-".join(
+            filter(None, [self.workload.name, self.exporter, "dynamic" if self.dynamic else None, self.form])
+        )

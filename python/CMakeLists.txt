@@ -15,7 +15,8 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ingot)
 
-nanobind_add_module(ingot_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN ingot binding/module.cpp binding/tensors.cpp)
+nanobind_add_module(ingot_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN ingot
+                    binding/module.cpp binding/operators.cpp binding/tensors.cpp)
 target_compile_options(ingot_python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(ingot_python PRIVATE ingot)
 set_target_properties(ingot_python PROPERTIES
@@ -31,10 +32,19 @@ if(TARGET ingot_cpu)
   file(GLOB bundled ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/*.so.*)
   list(APPEND binaries ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libingot_cpu.so ${bundled})
 endif()
+if(TARGET ingot_ort)
+  list(APPEND binaries ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libingot_ort.so)
+endif()
 file(MAKE_DIRECTORY ${package})
 foreach(file ${python_files} ${binaries})
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
 endforeach()
 
-install(TARGETS ingot ingot_program ingot_python DESTINATION ingot COMPONENT python EXCLUDE_FROM_ALL)
+# PyTorch finds its back ends in the metadata of what is installed. These repeat what pyproject.toml gives a wheel.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/ingot_rt.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: ingot-rt\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\ningot = ingot.torch:backend\n")
+
+install(TARGETS ingot_program ingot_python DESTINATION ingot COMPONENT python EXCLUDE_FROM_ALL)
+ingot_install_library(wheel ingot ingot/include COMPONENT python EXCLUDE_FROM_ALL)

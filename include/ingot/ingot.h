@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -15,6 +16,8 @@
 
 #include <ingot/error.h>
 #include <ingot/log.h>
+#include <ingot/network.h>
+#include <ingot/operator.h>
 #include <ingot/tensor.h>
 
 namespace ingot {
@@ -30,26 +33,54 @@ using Tensors = std::map<std::string, Tensor>;
 using AnyValue = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
 using AnyValues = std::map<std::string, AnyValue>;
 
+/// One set of a model's inputs, like those that it will meet.
+struct Sample {
+  std::string name;  ///< For messages, such as its file's.
+  Tensors inputs;    ///< On the host. A model's only input may go by the empty name.
+};
+
 struct BuildOptions {
   std::string device = "auto";     ///< auto, cuda, cuda:N, cpu or ref.
-  std::string precision = "fp32";  ///< fp32, tf32 or fp16.
+  std::string precision = "fp32";  ///< fp32, tf32, fp16, bf16, int8 or fp8.
   /// By an input's name ("8x3x224x224", "1..8..32x3x224x224") or by a dimension's name ("8", "1..8..32").
   std::map<std::string, std::string> shapes = {};
   /// When empty, notices and warnings go to standard error.
   LogFunction log = {};
   /// Whether what the device cannot compute may run on the host. If not, that is an error.
   bool fallback = true;
+  /// Outputs that each context feeds back as inputs, from the output's name to the input's. One `*` stands for the
+  /// same text on both sides: {{"present.*", "past.*"}}.
+  std::map<std::string, std::string> state = {};
+  /// Whether a model with a padding mask does no work on the padding, whose outputs are then zero.
+  bool skip_padding = false;
+  /// int8 and fp8 take their scales from these. fp16 finds in them what must stay wide, and otherwise makes its own.
+  std::vector<Sample> calibration = {};
+  /// More of them: a .npz, .npy or image file, or a folder of such files.
+  std::string calibration_path = {};
+  /// An image file becomes (pixel / 255 - mean) / std. Each has one number, or one for each channel.
+  std::vector<double> image_mean = {};
+  std::vector<double> image_std = {};
+  std::string calibrator = "auto";  ///< auto, minmax, percentile or entropy.
+  /// Nodes that stay in fp32, by name or by an output's name. `*` stands for any text.
+  std::vector<std::string> keep_fp32 = {};
+  /// "int8" or "int4" stores the weights so, and needs no samples.
+  std::string weights = {};
+  /// If positive, layers return to higher precision until no output's relative L2 error on the samples is larger.
+  double max_error = 0;
+  /// The most bytes of scratch memory that one launch may take.
+  std::optional<std::size_t> workspace = {};
+  /// Operators that Ingot lacks, such as those from `load_plugin`.
+  std::vector<Operator> operators = {};
 };
 
 struct LoadOptions {
   std::string device = "auto";
   LogFunction log = {};
   bool fallback = true;
-};
-
-struct Dimension {
-  std::int64_t size = -1;  ///< -1 if it is not fixed.
-  std::string name;        ///< The name or formula of one that is not fixed.
+  /// Whether it is an error to plan again, to compile, or to take a device that the engine was not built for.
+  bool strict = false;
+  /// Those that it was built with, but for compositions.
+  std::vector<Operator> operators = {};
 };
 
 struct TensorInfo {
@@ -61,12 +92,14 @@ struct TensorInfo {
   bool is_optional = false;
 };
 
-/// The memory and the stream of one run at a time. It keeps its engine alive.
+/// The memory and the stream of one run at a time, and the state that its runs advance. It keeps its engine alive.
 class INGOT_API Context {
  public:
   /// Runs and waits. The caller owns the outputs. They are on the GPU if any input is, else on the host.
   /// A host input of another type is converted if the model's type can hold every value of it.
   Tensors run(const Tensors& inputs);
+  /// The same on `stream` (a CUstream; ignored on the CPU), and so after the work that is queued there.
+  Tensors run(const Tensors& inputs, void* stream);
 
   /// The same for a model with sequences or optional values. An optional input may be left out.
   AnyValues run_any(const AnyValues& inputs);
@@ -81,7 +114,10 @@ class INGOT_API Context {
   /// Reserves memory for the largest shapes that the engine was built for.
   void warmup();
 
-  /// The CUstream on which `run` works; null on the CPU.
+  /// Makes the next run start from the first state. The memory is kept.
+  void reset();
+
+  /// The CUstream on which `run` works unless it is given one; null on the CPU.
   void* stream() const;
 
   Context(const Context&) = delete;
@@ -103,10 +139,11 @@ class INGOT_API Engine {
   /// Engines come from `build` and `load`.
   explicit Engine(std::shared_ptr<const runtime::Engine> state) : state_(std::move(state)) {}
 
-  Tensors run(const Tensors& inputs) const { return context().run(inputs); }
-  AnyValues run_any(const AnyValues& inputs) const { return context().run_any(inputs); }
+  /// On a context of the pool. An engine that has state refuses both.
+  Tensors run(const Tensors& inputs) const;
+  AnyValues run_any(const AnyValues& inputs) const;
 
-  /// Borrows a context from the engine's pool, to which it returns when destroyed.
+  /// Borrows a context from the engine's pool, to which it returns when destroyed. It starts reset.
   Context context() const;
 
   void save(const std::string& path) const;
@@ -114,6 +151,7 @@ class INGOT_API Engine {
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::map<std::string, std::string>& metadata() const;
+  bool has_state() const;
   /// "cuda:N", "cpu" or "ref".
   std::string device() const;
   std::string precision() const;
@@ -127,7 +165,13 @@ class INGOT_API Engine {
 INGOT_API Engine build(const std::string& path, const BuildOptions& options = {});
 /// From the bytes of a model that has no external data. They need not outlive the call.
 INGOT_API Engine build(std::span<const std::byte> model, const BuildOptions& options = {});
+INGOT_API Engine build(const Network& network, const BuildOptions& options = {});
 INGOT_API Engine load(const std::string& path, const LoadOptions& options = {});
+
+/// Writes to `output` the standard ONNX model that `build` compiles with these options, which must ask for int8, fp8 or
+/// `weights`.
+INGOT_API void save_quantized(const std::string& path, const std::string& output, const BuildOptions& options);
+INGOT_API void save_quantized(std::span<const std::byte> model, const std::string& output, const BuildOptions& options);
 
 INGOT_API std::string version();
 

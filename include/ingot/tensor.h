@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -44,6 +45,11 @@ enum class DType : std::uint8_t {
 /// The name that NumPy or ml_dtypes has for the type ("float32", "bool", "int4"), or "string".
 INGOT_API std::string_view name_of(DType type);
 INGOT_API std::size_t size_of(DType type);
+
+struct Dimension {
+  std::int64_t size = -1;  ///< -1 if it is not fixed.
+  std::string name;        ///< The name or formula of one that is not fixed.
+};
 
 /// Where a tensor's elements are: host memory, or the memory of one CUDA device.
 struct Location {

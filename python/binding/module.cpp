@@ -1,25 +1,24 @@
 // ingot._core: the C++ API, nearly as it is. python/ingot gives it its Python manners.
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
 #include <utility>
 
 #include <ingot/ingot.h>
+#include "exiting.h"
+#include "operators.h"
 #include "tensors.h"
 
 namespace ingot::python {
 namespace {
 
 namespace nb = nanobind;
-using Strings = std::map<std::string, std::string>;
 
 class GilRelease {
  public:
@@ -27,26 +26,13 @@ class GilRelease {
   GilRelease(const GilRelease&) = delete;
   GilRelease& operator=(const GilRelease&) = delete;
 
-  // Before 3.14, an interpreter that is exiting ends a daemon thread that asks for the GIL by unwinding its stack,
-  // which would abort the process here. Such a thread sleeps instead.
   ~GilRelease() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (const abi::__forced_unwind&) {
-      for (;;) pause();
-    }
+    unless_exiting([this] { PyEval_RestoreThread(state_); });
   }
 
  private:
   PyThreadState* state_;
 };
-
-// A model's strings and a path in a message need not be valid UTF-8.
-nb::str text(std::string_view bytes) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "backslashreplace");
-  if (decoded == nullptr) throw nb::python_error();
-  return nb::steal<nb::str>(decoded);
-}
 
 std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -77,21 +63,7 @@ class Messages {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-std::string name_from(nb::handle name) {
-  if (!nb::isinstance<nb::str>(name)) {
-    throw Error(ErrorCode::invalid_argument,
-                "a tensor's name must be a string, not " + nb::cast<std::string>(nb::repr(name)));
-  }
-  return nb::cast<std::string>(name);
-}
-
 const Tensor& tensor_in(nb::handle held) { return nb::cast<const HeldTensor&>(held).tensor; }
-
-Tensors tensors_of(const nb::dict& held) {
-  Tensors tensors;
-  for (const auto [name, value] : held) tensors.emplace(name_from(name), tensor_in(value));
-  return tensors;
-}
 
 AnyValue any_value_of(nb::handle held) {
   if (held.is_none()) return {};
@@ -135,12 +107,19 @@ void treat_as(HeldTensor& held, int number) {
 // With the GIL released, nothing else would keep two threads from using one context at once.
 class GuardedContext {
  public:
-  explicit GuardedContext(const Engine& engine) : engine_(engine), context_(engine.context()) {}
+  GuardedContext(const Engine& engine, Borrower borrower)
+      : engine_(engine), context_(engine.context()), borrower_(std::move(borrower)) {}
 
+  // On the tensors' current stream, no streams need ordering. Runs that overlap keep to their own, or threads that
+  // share a stream would take turns.
   nb::dict run(const nb::dict& inputs) {
-    const Tensors given = tensors_of(inputs);
+    const bool may_follow = runs_under_way == 0 && stream() != 0;
+    const std::uintptr_t chosen = (may_follow ? borrower_.current_stream(inputs) : std::nullopt).value_or(stream());
+    const Borrowed given = borrower_.borrow(inputs, chosen, false);
+    ++runs_under_way;
+    const std::unique_ptr<int, void (*)(int*)> ends(&runs_under_way, [](int* count) { --*count; });
     Tensors results;
-    use([&] { results = context_.run(given); });
+    use([&] { results = context_.run(given.tensors, reinterpret_cast<void*>(chosen)); });
     nb::dict outputs;
     for (const TensorInfo& info : engine_.outputs()) outputs[text(info.name)] = HeldTensor{results.at(info.name)};
     return outputs;
@@ -157,9 +136,9 @@ class GuardedContext {
   }
 
   void enqueue(const nb::dict& inputs, const nb::dict& outputs, std::uintptr_t stream) {
-    const Tensors given = tensors_of(inputs);
-    const Tensors targets = tensors_of(outputs);
-    use([&] { context_.enqueue(given, targets, reinterpret_cast<void*>(stream)); });
+    const Borrowed given = borrower_.borrow(inputs, stream, false);
+    const Borrowed targets = borrower_.borrow(outputs, stream, true);
+    use([&] { context_.enqueue(given.tensors, targets.tensors, reinterpret_cast<void*>(stream)); });
   }
 
   void wait() {
@@ -168,6 +147,10 @@ class GuardedContext {
 
   void warmup() {
     use([&] { context_.warmup(); });
+  }
+
+  void reset() {
+    use([&] { context_.reset(); });
   }
 
   std::uintptr_t stream() const { return reinterpret_cast<std::uintptr_t>(context_.stream()); }
@@ -184,8 +167,11 @@ class GuardedContext {
     body();
   }
 
+  static inline int runs_under_way = 0;  ///< Guarded by the GIL.
+
   Engine engine_;
   Context context_;
+  Borrower borrower_;
   bool in_use_ = false;  ///< Guarded by the GIL.
 };
 
@@ -221,19 +207,46 @@ void save_engine(const Engine& engine, const nb::bytes& path) {
   engine.save(name);
 }
 
-Engine build_engine(const nb::bytes& source, bool is_path, const std::string& device, const std::string& precision,
-                    const Strings& shapes, bool fallback, const Messages& messages) {
-  const BuildOptions options{
-      .device = device, .precision = precision, .shapes = shapes, .log = messages.log_function(), .fallback = fallback};
+// A generator may fill one array again and again.
+void add_sample(BuildOptions& options, const std::string& name, const nb::dict& inputs) {
+  Sample sample{.name = name};
+  for (const auto [key, value] : inputs) {
+    const Tensor& tensor = tensor_in(value);
+    const bool is_borrowed = tensor.location().on_host() && tensor.type() != DType::string;
+    sample.inputs.emplace(name_from(key), is_borrowed ? copy_of(tensor) : tensor);
+  }
+  options.calibration.push_back(std::move(sample));
+}
+
+Engine build_engine(const nb::bytes& source, bool is_path, BuildOptions options, const Messages& messages) {
+  options.log = messages.log_function();
   const std::string_view bytes(source.c_str(), source.size());
   const GilRelease released;
   return is_path ? build(std::string(bytes), options) : build(std::as_bytes(std::span(bytes)), options);
 }
 
-Engine load_engine(const nb::bytes& path, const std::string& device, bool fallback, const Messages& messages) {
+void quantize_model(const nb::bytes& source, bool is_path, const nb::bytes& output, BuildOptions options,
+                    const Messages& messages) {
+  options.log = messages.log_function();
+  const std::string_view bytes(source.c_str(), source.size());
+  const std::string name = string_of(output);
+  const GilRelease released;
+  if (is_path) {
+    save_quantized(std::string(bytes), name, options);
+  } else {
+    save_quantized(std::as_bytes(std::span(bytes)), name, options);
+  }
+}
+
+Engine load_engine(const nb::bytes& path, const std::string& device, bool fallback, bool strict,
+                   const std::vector<Operator>& operators, const Messages& messages) {
   const std::string name = string_of(path);
   const GilRelease released;
-  return load(name, {.device = device, .log = messages.log_function(), .fallback = fallback});
+  return load(name, {.device = device,
+                     .log = messages.log_function(),
+                     .fallback = fallback,
+                     .strict = strict,
+                     .operators = operators});
 }
 
 void translate_error(const std::exception_ptr& thrown, void* type) {
@@ -263,7 +276,29 @@ void define_tensors(nb::module_& module) {
       .def("treat_as", treat_as);
   module.def("copy_strings", copy_strings);
   module.def("borrow_array", borrow_array);
-  module.def("borrow_exchanged", borrow_exchanged, nb::arg().none(), nb::arg());
+  nb::class_<Borrower>(module, "Borrower").def(nb::init<nb::object, nb::object>());
+}
+
+void define_options(nb::module_& module) {
+  nb::class_<BuildOptions>(module, "BuildOptions")
+      .def(nb::init<>())
+      .def_rw("device", &BuildOptions::device)
+      .def_rw("precision", &BuildOptions::precision)
+      .def_rw("shapes", &BuildOptions::shapes)
+      .def_rw("fallback", &BuildOptions::fallback)
+      .def_rw("state", &BuildOptions::state)
+      .def_rw("skip_padding", &BuildOptions::skip_padding)
+      .def_rw("image_mean", &BuildOptions::image_mean)
+      .def_rw("image_std", &BuildOptions::image_std)
+      .def_rw("calibrator", &BuildOptions::calibrator)
+      .def_rw("keep_fp32", &BuildOptions::keep_fp32)
+      .def_rw("weights", &BuildOptions::weights)
+      .def_rw("max_error", &BuildOptions::max_error)
+      .def_rw("workspace", &BuildOptions::workspace)
+      .def_rw("operators", &BuildOptions::operators)
+      .def("set_calibration_path",
+           [](BuildOptions& options, const nb::bytes& path) { options.calibration_path = string_of(path); })
+      .def("add_sample", add_sample);
 }
 
 void define_engines(nb::module_& module) {
@@ -272,19 +307,22 @@ void define_engines(nb::module_& module) {
       .def("inputs", [](const Engine& engine) { return describe(engine.inputs()); })
       .def("outputs", [](const Engine& engine) { return describe(engine.outputs()); })
       .def("metadata", metadata_of)
+      .def("has_state", &Engine::has_state)
       .def("device", &Engine::device)
       .def("precision", &Engine::precision)
       .def("inspect", &Engine::inspect)
       .def("save", save_engine);
   nb::class_<GuardedContext>(module, "Context")
-      .def(nb::init<const Engine&>())
+      .def(nb::init<const Engine&, Borrower>())
       .def("run", &GuardedContext::run)
       .def("run_any", &GuardedContext::run_any)
       .def("enqueue", &GuardedContext::enqueue)
       .def("wait", &GuardedContext::wait)
       .def("warmup", &GuardedContext::warmup)
+      .def("reset", &GuardedContext::reset)
       .def("stream", &GuardedContext::stream);
   module.def("build", build_engine);
+  module.def("quantize", quantize_model);
   module.def("load", load_engine);
   module.def("version", version);
 }
@@ -297,5 +335,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   ingot::python::define_error(module);
   ingot::python::define_tensors(module);
+  ingot::python::define_operators(module);
+  ingot::python::define_options(module);
   ingot::python::define_engines(module);
 }

@@ -1,15 +1,15 @@
 #include "tensors.h"
 
+#include <nanobind/stl/string.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
 
 namespace ingot::python {
-namespace {
 
 namespace nb = nanobind;
-using Code = nb::dlpack::dtype_code;
 
 // DLPack's DLPackExchangeAPI, major version 1.
 struct ExchangeTable {
@@ -22,6 +22,10 @@ struct ExchangeTable {
   int (*describe)(void* object, nb::dlpack::dltensor* description);  ///< May be null.
   int (*current_stream)(std::int32_t device_type, std::int32_t device, void** stream);
 };
+
+namespace {
+
+using Code = nb::dlpack::dtype_code;
 
 constexpr std::array<std::pair<DType, Code>, 18> kCodes{{
     {DType::float32, Code::Float},
@@ -108,10 +112,10 @@ bool succeeded(int status) {
   return status == 0;
 }
 
-bool is_current_stream(const ExchangeTable& table, nb::dlpack::device device, std::uintptr_t stream) {
+std::optional<std::uintptr_t> stream_of(const ExchangeTable& table, nb::dlpack::device device) {
   void* current = nullptr;
-  return succeeded(table.current_stream(device.device_type, device.device_id, &current)) &&
-         reinterpret_cast<std::uintptr_t>(current) == stream;
+  if (!succeeded(table.current_stream(device.device_type, device.device_id, &current))) return std::nullopt;
+  return reinterpret_cast<std::uintptr_t>(current);
 }
 
 template <class Array>
@@ -131,16 +135,75 @@ std::optional<HeldTensor> borrow_array(nb::handle value, bool writable) {
   return writable ? borrow_as<nb::ndarray<>>(value) : borrow_as<nb::ndarray<nb::ro>>(value);
 }
 
-std::optional<HeldTensor> borrow_exchanged(nb::handle value, std::uintptr_t stream) {
-  const ExchangeTable* table = exchange_table(value);
+nb::str text(std::string_view bytes) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy(tensor.type(), tensor.shape());
+  std::copy_n(tensor.data<std::byte>(), tensor.bytes(), copy.data<std::byte>());
+  return copy;
+}
+
+std::string name_from(nb::handle name) {
+  if (!nb::isinstance<nb::str>(name)) {
+    throw Error(ErrorCode::invalid_argument,
+                "a tensor's name must be a string, not " + nb::cast<std::string>(nb::repr(name)));
+  }
+  return nb::cast<std::string>(name);
+}
+
+Borrowed Borrower::borrow(const nb::dict& values, std::uintptr_t stream, bool is_output) {
+  Borrowed borrowed;
+  borrowed.objects.reserve(values.size());
+  for (const auto [key, value] : values) {
+    // Python code that runs below may change the dict.
+    const nb::object name = nb::borrow(key);
+    nb::object& owner = borrowed.objects.emplace_back(nb::borrow(value));
+    std::optional<Tensor> tensor;
+    if (!owner.type().is(array_type_)) {
+      tensor = exchanged(owner, stream);
+    } else if (std::optional<HeldTensor> held = borrow_array(owner, is_output)) {
+      tensor = std::move(held->tensor);
+      borrowed.arrays.push_back(std::move(held->array));
+    }
+    if (!tensor) {
+      owner = adapt_(name, owner, stream, is_output);
+      tensor = nb::cast<const HeldTensor&>(owner).tensor;
+    }
+    borrowed.tensors.emplace(name_from(name), std::move(*tensor));
+  }
+  return borrowed;
+}
+
+std::optional<std::uintptr_t> Borrower::current_stream(const nb::dict& values) {
+  for (const auto [name, value] : values) {
+    const ExchangeTable* table = value.type().is(array_type_) ? nullptr : table_of(value);
+    nb::dlpack::dltensor found;
+    if (table == nullptr || !succeeded(table->describe(value.ptr(), &found))) continue;
+    if (!location_of(found.device).value_or(Location{}).on_host()) return stream_of(*table, found.device);
+  }
+  return std::nullopt;
+}
+
+const ExchangeTable* Borrower::table_of(nb::handle value) {
+  if (!value.type().is(last_type_)) {
+    last_table_ = exchange_table(value);
+    last_type_ = nb::borrow(value.type());
+  }
+  return last_table_;
+}
+
+std::optional<Tensor> Borrower::exchanged(nb::handle value, std::uintptr_t stream) {
+  const ExchangeTable* table = table_of(value);
   nb::dlpack::dltensor found;
   if (table == nullptr || !succeeded(table->describe(value.ptr(), &found))) return std::nullopt;
   std::optional<Tensor> tensor = view(static_cast<char*>(found.data) + found.byte_offset, found.dtype, found.device,
                                       {found.shape, found.shape + found.ndim}, found.strides);
-  if (!tensor || (!tensor->location().on_host() && !is_current_stream(*table, found.device, stream))) {
-    return std::nullopt;
-  }
-  return HeldTensor{.tensor = std::move(*tensor), .object = nb::borrow(value)};
+  if (tensor && !tensor->location().on_host() && stream_of(*table, found.device) != stream) return std::nullopt;
+  return tensor;
 }
 
 nb::ndarray<nb::array_api> export_tensor(const HeldTensor& held) {

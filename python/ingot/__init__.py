@@ -4,10 +4,41 @@
 >>> outputs = engine.run({"images": images})
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from ingot import _core
 from ingot._core import Error
-from ingot._engine import Context, Engine, TensorInfo, build, load
+from ingot._engine import Context, Engine, TensorInfo, build, load, quantize
 from ingot._gpu_tensor import GpuTensor
+from ingot._network import Network
+from ingot._operators import Operator, composition, operator
 
-__all__ = ["Context", "Engine", "Error", "GpuTensor", "TensorInfo", "build", "load"]
+if _typing.TYPE_CHECKING:
+    from ingot._convert import convert
+
+__all__ = [
+    "Context",
+    "Engine",
+    "Error",
+    "GpuTensor",
+    "Network",
+    "Operator",
+    "TensorInfo",
+    "build",
+    "composition",
+    "convert",
+    "load",
+    "operator",
+    "quantize",
+]
 __version__ = _core.version()
+
+
+def __getattr__(name: str) -> _typing.Any:
+    # Few programs use these, and they are slow to load.
+    if name == "convert":
+        return _importlib.import_module(f"{__name__}._convert").convert
+    if name in ("ort", "torch"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,17 +1,15 @@
 import json
 import logging
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from ingot import _core
 from ingot._core import Error
+from ingot._operators import Plugins, operators_of
+from ingot._options import Model, Module, Numbers, Samples, build_options, encode_path, source_for, source_of, string
 
 _logger = logging.getLogger("ingot")
-
-
-class _ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...
 
 
 class TensorInfo(NamedTuple):
@@ -34,9 +32,10 @@ class Engine:
 
         self._state = state
         self._messages = messages
-        self._borrow_all = _tensors.borrow_all
+        self._borrower = _tensors.make_borrower()
         self._borrow_any = _tensors.borrow_any
         self._result_of = _tensors.result_of
+        self._has_state = state.has_state()
         self._sequences = {info.name for info in self.inputs if "sequence" in info.dtype}
         self._has_only_tensors = not any(
             info.dtype.startswith(("optional", "sequence")) for info in self.inputs + self.outputs
@@ -48,15 +47,20 @@ class Engine:
         The outputs are the caller's: `GpuTensor`s if any input is on the GPU, and otherwise NumPy arrays.
         A sequence is a list, an optional value that is absent is None, and strings are an array of `str`.
         """
+        if self._has_state:
+            raise Error(
+                "the engine has state, which a context holds from run to run; "
+                "keep one from `engine.context()` and run that"
+            )
         return Context(self).run(inputs)
 
     def context(self) -> "Context":
-        """The memory and the stream for one run at a time."""
+        """The memory and the stream for one run at a time, and the state that its runs advance."""
         return Context(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the engine's file, whole or not at all."""
-        self._state.save(_encode_path(path))
+        self._state.save(encode_path(path))
         _log(self._messages)
 
     def inspect(self) -> dict[str, Any]:
@@ -96,16 +100,17 @@ class Context:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._state = _core.Context(engine._state)
+        self._state = _core.Context(engine._state, engine._borrower)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """As `Engine.run`."""
+        """As `Engine.run`. It advances the state, if there is any."""
         engine = self._engine
+        given = inputs if type(inputs) is dict else _as_dict(inputs, "inputs")
         outputs: Mapping[str, Any]
         if engine._has_only_tensors:
-            outputs = self._state.run(engine._borrow_all(inputs, self._state.stream(), False))
+            outputs = self._state.run(given)
         else:
-            outputs = self._state.run_any(engine._borrow_any(inputs, self._state.stream(), engine._sequences))
+            outputs = self._state.run_any(engine._borrow_any(given, self._state.stream(), engine._sequences))
         _log(engine._messages)
         return {name: engine._result_of(tensor) for name, tensor in outputs.items()}
 
@@ -118,8 +123,11 @@ class Context:
             raise Error(
                 f"stream is {stream!r}; give a stream's handle, such as torch.cuda.current_stream().cuda_stream"
             )
-        borrow_all = self._engine._borrow_all
-        self._state.enqueue(borrow_all(inputs, stream, False), borrow_all(outputs, stream, True), stream)
+        self._state.enqueue(
+            inputs if type(inputs) is dict else _as_dict(inputs, "inputs"),
+            outputs if type(outputs) is dict else _as_dict(outputs, "outputs"),
+            stream,
+        )
 
     def wait(self) -> None:
         """Waits for what was enqueued, and raises any error that the device met."""
@@ -131,36 +139,135 @@ class Context:
         self._state.warmup()
         _log(self._engine._messages)
 
+    def reset(self) -> None:
+        """Makes the next run start from the first state. The memory is kept."""
+        self._state.reset()
+
 
 def build(
-    model: str | os.PathLike[str] | bytes | _ModelProto,
+    model: Model | Module,
     *,
+    example_inputs: Any = None,
     device: str = "auto",
     precision: str = "fp32",
     shapes: Mapping[str, str | int] | None = None,
     fallback: bool = True,
+    state: Mapping[str, str] | None = None,
+    skip_padding: bool = False,
+    calibrate: Samples | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    calibrator: str = "auto",
+    keep_fp32: str | Iterable[str] = (),
+    weights: str | None = None,
+    max_error: float | None = None,
+    workspace: int | None = None,
+    plugins: Plugins = (),
 ) -> Engine:
-    """Compiles an ONNX model, given as a path, as a file's bytes or as an `onnx.ModelProto`.
+    """Compiles an ONNX model, given as a path, as a file's bytes, as an `onnx.ModelProto` or as a `Network`.
 
-    `device` is "auto", "cuda", "cuda:N", "cpu" or "ref", and `precision` is "fp32", "tf32" or "fp16". `shapes` fixes or
-    bounds sizes, by an input's name ("8x3x224x224") or a dimension's (8, or "1..8..32" for least, usual and most).
+    A `torch.nn.Module` is exported first, and needs `example_inputs`: a tensor, a tuple of its arguments or a dict of
+    them by name. Its sizes are the examples', but where `shapes` names an input or "batch".
+
+    `device` is "auto", "cuda", "cuda:N", "cpu" or "ref". `shapes` fixes or bounds sizes, by an input's name
+    ("8x3x224x224") or a dimension's (8, or "1..8..32" for least, usual and most).
     Without `fallback`, a node that the device cannot compute is an error and does not run on the host.
+
+    `state` maps outputs to the inputs that each context feeds them back as: {"present.*": "past.*"}. With
+    `skip_padding`, a model with a padding mask does no work on the padding, whose outputs are zero.
+
+    `precision` is "fp32", "tf32", "fp16", "bf16", "int8" or "fp8". `calibrate` gives sample inputs: the path of a
+    folder of .npz, .npy or image files, or any iterable of dicts as for `run`, or of arrays for a model with one input.
+    An image becomes (pixel / 255 - `mean`) / `std`. `calibrator` is "auto", "minmax", "percentile" or "entropy".
+    `keep_fp32` names nodes or their outputs, with * for any text. `weights` is "int8" or "int4". With `max_error`,
+    layers return to higher precision until the relative L2 error on the samples is no larger.
+
+    `workspace` is the most bytes of scratch memory that one launch may take. `plugins` adds operators: paths of shared
+    libraries, or what `operator` and `composition` return.
     """
-    is_path = isinstance(model, str | os.PathLike)
-    source = _encode_path(model) if is_path else _serialise(model)
-    options = _string("device", device), _string("precision", precision), _shape_texts(shapes or {})
+    options = build_options(
+        device=device,
+        precision=precision,
+        shapes=shapes,
+        fallback=fallback,
+        state=state,
+        skip_padding=skip_padding,
+        workspace=workspace,
+        calibrate=calibrate,
+        mean=mean,
+        std=std,
+        calibrator=calibrator,
+        keep_fp32=keep_fp32,
+        weights=weights,
+        max_error=max_error,
+    )
+    options.operators = operators_of(plugins)
     messages = _core.Messages()
     try:
-        return Engine(_core.build(source, is_path, *options, bool(fallback), messages), messages)
+        with source_for(model, example_inputs, options) as source:
+            return Engine(_core.build(*source, options, messages), messages)
     finally:
         _log(messages)
 
 
-def load(path: str | os.PathLike[str], *, device: str = "auto", fallback: bool = True) -> Engine:
-    """Opens a file that `Engine.save` or `ingot build` wrote."""
+def quantize(
+    model: Model,
+    output: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    precision: str | None = None,
+    shapes: Mapping[str, str | int] | None = None,
+    calibrate: Samples | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    calibrator: str = "auto",
+    keep_fp32: str | Iterable[str] = (),
+    weights: str | None = None,
+    max_error: float | None = None,
+    plugins: Plugins = (),
+) -> None:
+    """Writes the standard ONNX model, with QuantizeLinear and DequantizeLinear, that `build` makes with these options.
+
+    `precision` is "int8" unless `weights` is given. `device` only says where the samples may run.
+    """
+    source = source_of(model)
+    options = build_options(
+        device=device,
+        precision=("int8" if weights is None else "fp32") if precision is None else precision,
+        shapes=shapes,
+        calibrate=calibrate,
+        mean=mean,
+        std=std,
+        calibrator=calibrator,
+        keep_fp32=keep_fp32,
+        weights=weights,
+        max_error=max_error,
+    )
+    options.operators = operators_of(plugins)
     messages = _core.Messages()
     try:
-        return Engine(_core.load(_encode_path(path), _string("device", device), bool(fallback), messages), messages)
+        _core.quantize(*source, encode_path(output), options, messages)
+    finally:
+        _log(messages)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    fallback: bool = True,
+    strict: bool = False,
+    plugins: Plugins = (),
+) -> Engine:
+    """Opens a file that `Engine.save` or `ingot build` wrote.
+
+    With `strict`, it is an error to plan again, to compile, or to take a device that the engine was not built for.
+    `plugins` are those that it was built with, but for compositions.
+    """
+    options = string("device", device), bool(fallback), bool(strict), operators_of(plugins)
+    messages = _core.Messages()
+    try:
+        return Engine(_core.load(encode_path(path), *options, messages), messages)
     finally:
         _log(messages)
 
@@ -171,33 +278,7 @@ def _log(messages: _core.Messages) -> None:
         _logger.warning(message)
 
 
-def _encode_path(path: object) -> bytes:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"a path must be a str or a pathlib.Path, not {type(path).__name__}")
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise Error(f"{path!r} is not a path, since it holds a null character")
-    return encoded
-
-
-def _serialise(model: object) -> bytes:
-    if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model)
-    if not hasattr(model, "SerializeToString"):
-        raise Error(f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
-    try:
-        return bytes(model.SerializeToString())
-    except Exception as error:  # Each release of protobuf has its own for a message past 2 GB.
-        raise Error(f"cannot serialise the model: {error}; save it with external data and give its path") from error
-
-
-def _string(option: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise Error(f"{option} must be a string, not {value!r}")
-    return value
-
-
-def _shape_texts(shapes: object) -> dict[str, str]:
-    if not isinstance(shapes, Mapping) or not all(isinstance(shape, str | int) for shape in shapes.values()):
-        raise Error(f'shapes is {shapes!r}; give a dict such as {{"images": "8x3x224x224"}} or {{"batch": "1..8..32"}}')
-    return {_string("a name in shapes", name): str(shape) for name, shape in shapes.items()}
+def _as_dict(values: object, kind: str) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise Error(f'the {kind} must be a dict by name, {{"name": array}}, not {type(values).__name__}')
+    return dict(values)

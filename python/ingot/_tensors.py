@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ingot._core import Error, Tensor, borrow_array, borrow_exchanged, copy_strings
+from ingot._core import Borrower, Error, Tensor, borrow_array, copy_strings
 from ingot._gpu_tensor import GpuTensor
 
 HOST_DEVICES = (1, 3)  # DLPack's CPU and pinned memory.
@@ -21,20 +21,12 @@ EXTRA_TYPES = {
 }  # fmt: skip
 
 
-def borrow_all(values: Mapping[str, Any], stream: int, is_output: bool) -> dict[str, Tensor]:
-    """Whatever is queued on a GPU tensor's current stream comes before later work on `stream`."""
-    if type(values) is not dict:
-        _require_mapping(values, "outputs" if is_output else "inputs")
-    tensors = {}
-    for name, value in values.items():
-        tensor = borrow_array(value, is_output) if type(value) is np.ndarray else borrow_exchanged(value, stream)
-        tensors[name] = tensor or _adapt(name, value, stream, is_output)
-    return tensors
+def make_borrower() -> Borrower:
+    return Borrower(np.ndarray, _adapt)
 
 
 def borrow_any(inputs: Mapping[str, Any], stream: int, sequences: Container[str]) -> dict[str, Any]:
-    """As `borrow_all`, where an input may be None, and one of `sequences` may be a list."""
-    _require_mapping(inputs, "inputs")
+    """For a model whose inputs may be None, or, for those in `sequences`, lists."""
     borrowed: dict[str, Any] = {}
     for name, value in inputs.items():
         if name in sequences and isinstance(value, list | tuple):
@@ -42,6 +34,28 @@ def borrow_any(inputs: Mapping[str, Any], stream: int, sequences: Container[str]
         else:
             borrowed[name] = None if value is None else _adapt(name, value, stream, False)
     return borrowed
+
+
+def borrow_sample(inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+    borrowed = {name: _adapt(name, value, 0, False) for name, value in inputs.items() if value is not None}
+    if any(tensor.gpu >= 0 for tensor in borrowed.values()):
+        raise Error("it is on a GPU; move it to the host, in PyTorch with .cpu()")
+    return borrowed
+
+
+def borrow_host(label: str, value: Any) -> Tensor:
+    return _from_numpy(label, np.asarray(value), False)
+
+
+def numpy_type(name: str) -> Any:
+    return np.dtype(_extra_type(name) if name in EXTRA_TYPES else name)
+
+
+def type_name(dtype: Any) -> str:
+    try:
+        return dtype if isinstance(dtype, str) and dtype in ("string", *EXTRA_TYPES) else str(np.dtype(dtype).name)
+    except TypeError:
+        raise Error(f'{dtype!r} is not a type; give one such as "float32"') from None
 
 
 def result_of(value: Tensor | list[Tensor] | None) -> Any:
@@ -56,11 +70,6 @@ def result_of(value: Tensor | list[Tensor] | None) -> Any:
         )
     array = np.asarray(value.export())
     return array.view(_extra_type(dtype)) if dtype in EXTRA_TYPES else array
-
-
-def _require_mapping(values: object, kind: str) -> None:
-    if not isinstance(values, Mapping):
-        raise Error(f'the {kind} must be a dict by name, {{"name": array}}, not {type(values).__name__}')
 
 
 def _extra_type(name: str) -> Any:

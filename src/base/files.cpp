@@ -15,6 +15,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/conversion.h"
 #include "base/error.h"
 #include "base/paging.h"
 
@@ -50,8 +51,16 @@ enum class Access : std::uint8_t { read, write };
   }
 }
 
+bool is_saved_model(const std::string& folder) {
+  return access((folder + "/saved_model.pb").c_str(), F_OK) == 0 ||
+         access((folder + "/saved_model.pbtxt").c_str(), F_OK) == 0;
+}
+
 void require_regular(Access access, const std::string& path, const struct stat& status) {
   if (S_ISREG(status.st_mode)) return;
+  if (access == Access::read && is_saved_model(path)) {
+    fail(ErrorCode::invalid_model, "{}: {}", path, how_to_convert("a TensorFlow SavedModel", path));
+  }
   fail(ErrorCode::invalid_argument, "cannot {} {}: it is {}; give the path of a file",
        access == Access::read ? "read" : "write", path,
        S_ISDIR(status.st_mode) ? "a folder" : "a pipe, a socket or a device");

@@ -15,10 +15,15 @@ namespace {
 
 constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
 
+struct Mapping {
+  std::size_t size = 0;
+  bool is_own = false;  ///< Of a file that nobody else can reach.
+};
+
 /// Dropping the pages of any other memory would lose its contents.
 struct Mappings {
   std::mutex mutex;
-  std::map<std::uintptr_t, std::size_t> sizes;
+  std::map<std::uintptr_t, Mapping> by_start;
   std::size_t total = 0;
 };
 
@@ -33,29 +38,32 @@ bool keeps_records() {
   return getpid() == first;
 }
 
-/// How much is mapped in all if these bytes are among it, and otherwise 0.
-std::size_t total_mapped_with(const void* start, std::size_t size) {
+struct Place {
+  bool is_own = false;
+  std::size_t total_mapped = 0;  ///< 0 if the bytes are not mapped.
+};
+
+Place place_of(const void* start, std::size_t size) {
   const auto first = reinterpret_cast<std::uintptr_t>(start);
   const std::lock_guard lock(mappings().mutex);
-  auto mapping = mappings().sizes.upper_bound(first);
-  if (mapping == mappings().sizes.begin()) return 0;
-  --mapping;
-  return first + size <= mapping->first + mapping->second ? mappings().total : 0;
+  const auto after = mappings().by_start.upper_bound(first);
+  if (after == mappings().by_start.begin()) return {};
+  const auto& [address, mapping] = *std::prev(after);
+  return first + size <= address + mapping.size ? Place{mapping.is_own, mappings().total} : Place{};
 }
 
-}  // namespace
-
-Bytes map_descriptor(int descriptor, std::size_t size) {
+Bytes recorded_mapping(int descriptor, std::size_t size, bool is_own) {
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) return {};
   if (keeps_records()) {
     const std::lock_guard lock(mappings().mutex);
-    mappings().total += mappings().sizes[reinterpret_cast<std::uintptr_t>(address)] = size;
+    mappings().by_start[reinterpret_cast<std::uintptr_t>(address)] = {size, is_own};
+    mappings().total += size;
   }
   const auto unmap = [size](void* start) {
     if (keeps_records()) {
       const std::lock_guard lock(mappings().mutex);
-      mappings().sizes.erase(reinterpret_cast<std::uintptr_t>(start));
+      mappings().by_start.erase(reinterpret_cast<std::uintptr_t>(start));
       mappings().total -= size;
     }
     munmap(start, size);
@@ -63,8 +71,12 @@ Bytes map_descriptor(int descriptor, std::size_t size) {
   return {{static_cast<const std::byte*>(address), size}, std::shared_ptr<void>(address, unmap)};
 }
 
+}  // namespace
+
+Bytes map_descriptor(int descriptor, std::size_t size) { return recorded_mapping(descriptor, size, false); }
+
 void release_pages(const void* start, std::size_t size) {
-  if (size < kLeastBytes || !keeps_records() || total_mapped_with(start, size) < kHeavyModelBytes) return;
+  if (size < kLeastBytes || !keeps_records() || place_of(start, size).total_mapped < kHeavyModelBytes) return;
   const auto first = reinterpret_cast<std::uintptr_t>(start);
   const std::size_t before = first % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   madvise(reinterpret_cast<void*>(first - before), size + before, MADV_DONTNEED);
@@ -82,16 +94,16 @@ Tensor moved_to_disk(const Tensor& tensor) {
     if (written <= 0) break;
     done += written;
   }
-  const Bytes mapped = done == tensor.bytes() ? map_descriptor(descriptor, done) : Bytes{};
+  const Bytes mapped = done == tensor.bytes() ? recorded_mapping(descriptor, done, true) : Bytes{};
   close(descriptor);
   if (!mapped.owner) return tensor;
   return {tensor.type(), tensor.shape(), const_cast<std::byte*>(mapped.data.data()), {}, mapped.owner};
 }
 
 Tensor detached(const Tensor& tensor) {
-  const std::size_t mapped = keeps_records() ? total_mapped_with(tensor.data(), tensor.bytes()) : 1;
-  if (mapped == 0 || tensor.bytes() == 0) return tensor;
-  Tensor copy = mapped >= kHeavyModelBytes ? moved_to_disk(tensor) : tensor;
+  const Place place = keeps_records() ? place_of(tensor.data(), tensor.bytes()) : Place{.total_mapped = 1};
+  if (place.total_mapped == 0 || place.is_own || tensor.bytes() == 0) return tensor;
+  Tensor copy = place.total_mapped >= kHeavyModelBytes ? moved_to_disk(tensor) : tensor;
   if (copy.data() == tensor.data()) {
     copy = Tensor(tensor.type(), tensor.shape());
     std::memcpy(copy.data(), tensor.data(), tensor.bytes());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -116,6 +118,21 @@ std::string format_bytes(double bytes) {
   std::size_t unit = 0;
   for (; bytes >= 999.5 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
   return fmt::format("{:.3g} {}", bytes, kUnits.at(unit));
+}
+
+std::size_t parse_bytes(std::string_view what, std::string_view text) {
+  double bytes = -1;
+  std::string unit(std::from_chars(text.begin(), text.end(), bytes).ptr, text.end());
+  std::erase(unit, ' ');
+  for (char& letter : unit) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  if (unit.ends_with('B')) unit.pop_back();
+  const std::size_t power = unit.empty() ? 0 : std::string_view("KMGT").find(unit[0]) + 1;
+  const bool is_binary = unit.size() == 2 && unit[1] == 'I';
+  bytes *= std::pow(is_binary ? 1024 : 1000, static_cast<double>(power));
+  if (unit.size() != (power > 0 ? 1U : 0U) + (is_binary ? 1U : 0U) || !(bytes >= 0 && bytes < 0x1p63)) {
+    fail(ErrorCode::invalid_argument, R"({} is "{}"; give a size such as 4096, 500MB or 2GiB)", what, text);
+  }
+  return static_cast<std::size_t>(bytes);
 }
 
 double float_at(const Tensor& tensor, std::int64_t index) { return element_as<double>(DType::float64, tensor, index); }

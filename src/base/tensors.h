@@ -19,6 +19,8 @@ Ints dense_strides(std::span<const std::int64_t> shape);
 std::string to_string(std::span<const std::int64_t> values);
 /// "512 B", "160 GB"
 std::string format_bytes(double bytes);
+/// "4096", "500MB", "1.5 GiB". `what` names the text in an error.
+std::size_t parse_bytes(std::string_view what, std::string_view text);
 
 double float_at(const Tensor& tensor, std::int64_t index);
 std::int64_t int_at(const Tensor& tensor, std::int64_t index);

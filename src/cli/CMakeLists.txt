@@ -1,14 +1,11 @@
-find_package(ZLIB REQUIRED)
-
 # The verbs are part of the library, so that they can use its internals while it exports only the public API.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ingot SHARED ${sources})
-target_compile_definitions(ingot PRIVATE ZLIB_CONST)
 target_compile_options(ingot PRIVATE $<$<CONFIG:Release>:-O1>)
-target_include_directories(ingot INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(ingot INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(ingot INTERFACE cxx_std_20)
 # Nothing in the library calls some of what it exports, so the layers that define the API are linked whole.
-target_link_libraries(ingot PRIVATE ingot_runtime ZLIB::ZLIB)
+target_link_libraries(ingot PRIVATE ingot_runtime)
 set_target_properties(ingot PROPERTIES
   LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,ingot_runtime,ingot_base"
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -24,5 +21,5 @@ set_target_properties(ingot_program PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;$ORIGIN/${to_libraries}")
 
-install(TARGETS ingot ingot_program)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ingot TYPE INCLUDE)
+install(TARGETS ingot_program)
+ingot_install_library(system ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR})

@@ -55,17 +55,21 @@ std::vector<Tensor> uploaded(runtime::Context& context, std::vector<Tensor> tens
   return tensors;
 }
 
+// With state, every run is the first step: later ones may need inputs of other shapes.
 Timing time_without_copies(runtime::Context& context, const std::vector<Tensor>& host_inputs) {
   const std::vector<Tensor> outputs = uploaded(context, context.run(host_inputs));
   const std::vector<Tensor> inputs = uploaded(context, host_inputs);
-  const Timing timing =
-      measure([&] { return context.time([&] { context.enqueue(inputs, outputs, context.stream()); }); });
+  const Timing timing = measure([&] {
+    context.reset();
+    return context.time([&] { context.enqueue(inputs, outputs, context.stream()); });
+  });
   context.wait();
   return timing;
 }
 
 Timing time_with_copies(runtime::Context& context, const std::vector<Tensor>& inputs) {
   return measure([&] {
+    context.reset();
     const auto start = Clock::now();
     context.run(inputs);
     return Microseconds(Clock::now() - start).count();
@@ -74,6 +78,7 @@ Timing time_with_copies(runtime::Context& context, const std::vector<Tensor>& in
 
 std::vector<ProfiledLaunch> profile(runtime::Context& context, const ir::Graph& graph,
                                     const std::vector<Tensor>& inputs) {
+  context.reset();
   std::vector<ProfiledLaunch> launches;
   for (const runtime::LaunchTime& launch : context.profile(inputs)) {
     launches.push_back({.microseconds = launch.microseconds,

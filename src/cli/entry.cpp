@@ -26,10 +26,15 @@ class Parser {
     app_.set_version_flag("--version", "ingot " + version());
     app_.require_subcommand(0, 1);
     add_build();
+    add_refit();
+    add_emit();
+    add_quantize();
     add_run();
     add_bench();
     add_verify();
     add_inspect();
+    add_verb("cache", cache, "Show the cache of kernels and tuning results")
+        .add_flag("--clear", arguments_.clear, "Remove all its entries");
     add_verb("doctor", doctor, "Say which devices and libraries were found, and how to get the missing ones");
     // Last, or the verbs would inherit it.
     app_.footer(kFooter);
@@ -64,15 +69,57 @@ class Parser {
                          const char* meaning = "An ONNX model or an engine") {
     command.add_option(name, arguments_.file, meaning)->required()->type_name("");
     command.add_option("--device", arguments_.device, "auto (the default), cuda, cuda:N, cpu or ref")->type_name("D");
-    command.add_option("--precision", arguments_.precision, "fp32 (the default), tf32 or fp16")->type_name("P");
+    command.add_option("--precision", arguments_.precision, "fp32 (the default), tf32, fp16, bf16, int8 or fp8")
+        ->type_name("P");
     command
         .add_option("--shape", arguments_.shapes,
                     "An input's shape (images=8x3x224x224) or a dimension's size (batch=8).\n"
                     "A size may be a range, least..usual..most (batch=1..8..32). Repeatable")
         ->type_name("NAME=SHAPE")
         ->allow_extra_args(false);
+    command
+        .add_option("--state", arguments_.state,
+                    "Feed an output back as an input from run to run (stateN=state).\n"
+                    "One * stands for the same text on both sides ('present.*=past.*'). Repeatable")
+        ->type_name("OUTPUT=INPUT")
+        ->allow_extra_args(false);
+    command.add_flag("--skip-padding", arguments_.skip_padding,
+                     "Do no work on the tokens that a mask marks as padding, whose outputs are zero");
     command.add_flag("--no-fallback", arguments_.no_fallback,
                      "Fail if a node would run on the host and not the device");
+    command
+        .add_option("--workspace", arguments_.workspace,
+                    "The most scratch memory that one launch may take, such as 64MB")
+        ->type_name("SIZE");
+    command.add_option("--plugin", arguments_.plugins, "A shared library with further operators. Repeatable")
+        ->type_name("FILE.so")
+        ->allow_extra_args(false);
+    if (std::string_view(name) == "FILE") {
+      command.add_flag("--strict", arguments_.strict,
+                       "Fail rather than plan an engine again, compile, or take a device that it was not built for");
+    }
+    add_precision_options(command);
+  }
+
+  void add_precision_options(CLI::App& command) {
+    const auto add = [&](const char* name, auto& target, const char* value, const char* meaning) {
+      return command.add_option(name, target, meaning)->type_name(value)->group("Low precision");
+    };
+    const auto is_not_empty = [](const std::string& text) { return std::string(text.empty() ? "it is empty" : ""); };
+    add("--calibrate", arguments_.calibrate, "PATH",
+        "Sample inputs: a folder of .npz, .npy or image files, or one file")
+        ->check(is_not_empty);
+    add("--mean", arguments_.mean, "R,G,B", "An image becomes (pixel / 255 - mean) / std. The default is 0")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    add("--std", arguments_.deviation, "R,G,B", "The default is 1")->delimiter(',')->allow_extra_args(false);
+    add("--calibrator", arguments_.calibrator, "C", "auto (the default), minmax, percentile or entropy");
+    add("--weights", arguments_.weights, "TYPE", "Store the weights as int8 or int4, which needs no samples");
+    add("--keep-fp32", arguments_.keep_fp32, "PATTERN",
+        "Keep nodes in fp32, by name or by an output's name. * stands for any text. Repeatable")
+        ->allow_extra_args(false);
+    add("--max-error", arguments_.max_error, "E",
+        "Return layers to higher precision until the relative L2 error on the samples is at most E");
   }
 
   void add_input_options(CLI::App& command, const char* data_meaning = "A folder of input_K.pb, in graph order") {
@@ -82,10 +129,46 @@ class Parser {
     command.add_option("--data", arguments_.data, data_meaning)->type_name("DIR")->excludes(input);
   }
 
+  CLI::Option* add_targets(CLI::App& command) {
+    return command
+        .add_option("--target", arguments_.targets,
+                    "Plan, with no timing, for a GPU that need not be here, such as sm_86; or for cpu. Repeatable")
+        ->type_name("SM")
+        ->allow_extra_args(false)
+        ->excludes("--device");
+  }
+
+  void add_refit() {
+    CLI::App& command = add_verb("refit", refit, "Build a retrained model with an old engine's options and choices");
+    command.add_option("ENGINE", arguments_.old_engine, "The old engine")->required()->type_name("");
+    add_model_options(command, "MODEL", "The retrained ONNX model");
+    add_targets(command);
+    command.add_option("-o,--output", arguments_.output, "The engine file to write")->required()->type_name("FILE");
+  }
+
+  void add_emit() {
+    CLI::App& command = add_verb("emit", emit, "Write a model as one C function, with its engine as an object file");
+    add_model_options(command);
+    add_targets(command);
+    command.add_option("-o,--output", arguments_.output, "The folder to write")->required()->type_name("DIR");
+    command.add_option("--name", arguments_.name, "Names the files and the function NAME_run (default: after FILE)")
+        ->type_name("NAME");
+  }
+
   void add_build() {
     CLI::App& command = add_verb("build", build, "Compile an ONNX model into an engine");
     add_model_options(command, "MODEL", "An ONNX model");
+    add_targets(command);
     command.add_option("-o,--output", arguments_.output, "The engine file to write")->required()->type_name("FILE");
+  }
+
+  void add_quantize() {
+    CLI::App& command = add_verb("quantize", quantize, "Write an ONNX model with quantised weights and activations");
+    add_model_options(command, "MODEL", "An ONNX model");
+    command.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required()->type_name("FILE");
+    command.get_option("--precision")->description("int8 (the default, unless --weights is given) or fp8");
+    for (const char* name : {"--skip-padding", "--no-fallback", "--workspace"})
+      command.remove_option(command.get_option(name));
   }
 
   void add_run() {
@@ -111,17 +194,20 @@ class Parser {
     command
         .add_option_function<double>(
             "--tolerance", [this](const double& value) { arguments_.tolerance = value; },
-            "The largest relative L2 error (default: 1e-4 in fp32, else 1e-2)")
+            "The largest relative L2 error (default: 1e-4 in fp32, 1e-2 in fp16, 5e-2 in bf16, 0.1 if quantised)")
         ->type_name("E");
-    command.footer("With no inputs given it makes seeded ones, at the usual shapes or those of --shape.");
+    command.add_flag("--layers", arguments_.layers,
+                     "Also compare each layer, and name the node where the error starts");
+    command.footer(
+        "With no inputs given it takes the first sample of --calibrate, or else makes seeded ones, at the usual "
+        "shapes\n"
+        "or those of --shape.");
   }
 
   void add_inspect() {
     CLI::App& command = add_verb("inspect", inspect, "Show the inputs, the outputs and every launch");
     add_model_options(command);
-    command.add_option("--target", arguments_.target, "Plan for a GPU that need not be here, such as sm_90a")
-        ->type_name("SM")
-        ->excludes("--device");
+    add_targets(command)->expected(1)->description("Plan for a GPU that need not be here, such as sm_90a");
     command.add_flag("--graph", arguments_.graph, "Print the optimised graph");
   }
 

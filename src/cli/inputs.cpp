@@ -5,11 +5,11 @@
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/folders.h"
-#include "cli/npy.h"
 #include "cli/seeded.h"
-#include "cli/zip.h"
 #include "onnx/tensor_file.h"
+#include "runtime/npy.h"
 #include "runtime/ports.h"
+#include "runtime/zip.h"
 
 namespace ingot::cli {
 namespace {
@@ -32,11 +32,11 @@ AnyValue read_proto(const Bytes& file, const std::string& path, const TensorInfo
 
 AnyValue read_value(const std::string& path, const TensorInfo& expected) {
   const Bytes file = map_file(path);
-  if (is_zip(file)) {
+  if (runtime::is_zip(file)) {
     fail(ErrorCode::invalid_argument, "{} is an archive, whose arrays have their own names; write --input {}", path,
          path);
   }
-  if (is_npy(file) || path.ends_with(".npy")) return read_npy(file, path);
+  if (runtime::is_npy(file) || path.ends_with(".npy")) return runtime::read_npy(file, path);
   if (path.ends_with(".pb")) return read_proto(file, path, expected);
   fail(ErrorCode::invalid_argument, "{} is not a .npy or .pb file; write the input with numpy.save", path);
 }
@@ -44,13 +44,6 @@ AnyValue read_value(const std::string& path, const TensorInfo& expected) {
 void add_input(AnyValues& inputs, const std::string& name, const AnyValue& value) {
   if (!inputs.emplace(name, value).second) {
     fail(ErrorCode::invalid_argument, R"(input "{}" is given twice; keep one)", name);
-  }
-}
-
-void add_archive(AnyValues& inputs, const std::string& path) {
-  for (const ZipMember& member : read_zip(map_file(path), path)) {
-    const std::string name = member.name.substr(0, member.name.ends_with(".npy") ? member.name.size() - 4 : SIZE_MAX);
-    add_input(inputs, name, read_npy(member.contents, fmt::format("{}: {}", path, member.name)));
   }
 }
 
@@ -71,7 +64,7 @@ AnyValues read_flags(const std::vector<std::string>& flags, const std::vector<Te
     if (const TensorInfo* info = named_input(flag, expected)) {
       add_input(inputs, info->name, read_value(flag.substr(info->name.size() + 1), *info));
     } else if (flag.ends_with(".npz")) {
-      add_archive(inputs, flag);
+      for (const auto& [name, tensor] : runtime::read_npz(map_file(flag), flag)) add_input(inputs, name, tensor);
     } else {
       fail(ErrorCode::invalid_argument, "--input {} names no input; write NAME=FILE, where the model takes {}", flag,
            list_inputs(expected));
@@ -124,13 +117,10 @@ std::vector<Tensor> given_inputs(const Source& source, const Arguments& argument
 
 std::vector<Tensor> given_or_seeded_inputs(const Source& source, const Arguments& arguments) {
   const std::vector<TensorInfo> expected = runtime::inputs_of(source.model());
-  const auto can_be_seeded = [](const TensorInfo& info) { return info.has_rank && info.type != DType::string; };
-  if (has_inputs(arguments) || !std::all_of(expected.begin(), expected.end(), can_be_seeded)) {
-    return given_inputs(source, arguments);
-  }
+  if (has_inputs(arguments) || !runtime::can_seed(source.model())) return given_inputs(source, arguments);
   // A model has taken --shape in already.
   const Tensors seeded =
-      source.is_engine ? seeded_inputs(source.graph(), source.shapes) : seeded_inputs(source.graph(), {});
+      source.is_engine ? seeded_inputs(source.graph(), source.options.shapes) : seeded_inputs(source.graph(), {});
   AnyValues inputs;
   for (const TensorInfo& info : expected) {
     if (const auto found = seeded.find(info.name); found != seeded.end()) inputs.insert(*found);

@@ -29,6 +29,11 @@ void print_section(const std::string& title, const Items& items, MakeRow make_ro
 
 Row tensor_row(const TensorInfo& info) { return {info.name, runtime::type_text(info)}; }
 
+Row state_row(const runtime::StateReport& state) {
+  return {state.output + " -> " + state.input.name, runtime::type_text(state.input),
+          state.grows_in_place ? "grows in place" : "two buffers in turn"};
+}
+
 Row dimension_row(const Symbol& symbol) {
   const std::string range = symbol.most == kUnbounded ? "or more" : fmt::format("to {}", symbol.most);
   return {symbol.name, fmt::format("{} {}, usually {}", symbol.least, range, symbol.usual)};
@@ -43,13 +48,27 @@ void print_launches(const runtime::Report& report) {
   });
 }
 
+void print_memory(const runtime::Report& report) {
+  const auto size = [](std::size_t bytes) { return format_bytes(static_cast<double>(bytes)); };
+  std::vector<std::pair<const char*, runtime::Footprint>> rows;
+  if (report.usual_memory) rows.emplace_back("at the usual sizes", *report.usual_memory);
+  if (report.largest_memory && !report.dimensions.empty()) rows.emplace_back("at the largest", *report.largest_memory);
+  print_section("Memory for each context", rows, [&](const auto& row) {
+    return Row{row.first, size(row.second.total()),
+               fmt::format("{} of it inputs and outputs, and up to {} a launch's scratch", size(row.second.buffers),
+                           size(row.second.scratch))};
+  });
+}
+
 void print_report(const runtime::Report& report) {
   print_line(fmt::format("{} in {}, {} of weights", counted(report.launches.size(), "launch", "launches"),
                          counted(report.stages, "stage", "stages"),
                          format_bytes(static_cast<double>(report.weight_bytes))));
   print_section("Inputs", report.inputs, tensor_row);
   print_section("Outputs", report.outputs, tensor_row);
+  print_section("State", report.state, state_row);
   print_section("Dimensions", report.dimensions, dimension_row);
+  print_memory(report);
   print_section("Metadata", report.metadata, [](const auto& item) { return Row{item.first, abridged(item.second)}; });
   print_section("Operations", report.ops,
                 [](const auto& item) { return Row{item.first, std::to_string(item.second)}; });

@@ -71,6 +71,12 @@ Json comparison_json(const Comparison& comparison) {
   return json;
 }
 
+Json layer_json(const LayerComparison& layer) {
+  Json json = {{"node", {{"name", layer.node.name}, {"op", layer.node.type}}}};
+  json.update(comparison_json(layer.comparison));
+  return json;
+}
+
 Json finding_json(const plan::Finding& finding) {
   return {{"name", finding.name},
           {"found", finding.found},
@@ -92,6 +98,10 @@ std::string to_json(const runtime::Engine& engine, const BuildResult& result) {
   json["file"] = result.file;
   json["seconds"] = result.seconds;
   return dump(json);
+}
+
+std::string to_json(const BuildResult& result, const std::vector<std::string>& remarks) {
+  return dump({{"file", result.file}, {"seconds", result.seconds}, {"remarks", remarks}});
 }
 
 std::string to_json(const runtime::Engine& engine, const std::vector<RunOutput>& outputs) {
@@ -118,7 +128,16 @@ std::string to_json(const runtime::Engine& engine, const VerifyResult& result) {
   json["tolerance"] = result.tolerance;
   json["outputs"] = list_of(result.outputs, comparison_json);
   json["passed"] = result.passed;
+  if (const auto& found = result.layers) {
+    json["layers"] = list_of(found->layers, layer_json);
+    json["error_starts"] = found->start ? layer_json(found->layers[*found->start]) : Json();
+  }
   return dump(json);
+}
+
+std::string to_json(const CacheResult& result) {
+  return dump(
+      {{"folder", result.folder}, {"entries", result.entries}, {"bytes", result.bytes}, {"limit_bytes", result.limit}});
 }
 
 std::string to_json(const DoctorResult& result) {

@@ -53,11 +53,29 @@ struct Comparison {
   bool passed = false;
 };
 
+struct LayerComparison {
+  ir::SourceNode node;
+  Comparison comparison;
+};
+
+struct LayersResult {
+  std::vector<LayerComparison> layers;
+  std::optional<std::size_t> start;  ///< The one at which the outputs' error starts.
+};
+
 struct VerifyResult {
   std::string against;  ///< "data", "model" or "engine graph".
   double tolerance = 0;
   std::vector<Comparison> outputs;
   bool passed = true;
+  std::optional<LayersResult> layers;
+};
+
+struct CacheResult {
+  std::string folder;
+  std::size_t entries = 0;
+  std::size_t bytes = 0;
+  std::size_t limit = 0;
 };
 
 struct DoctorResult {
@@ -72,6 +90,8 @@ std::string to_json(const runtime::Engine& engine, const BuildResult& result);
 std::string to_json(const runtime::Engine& engine, const std::vector<RunOutput>& outputs);
 std::string to_json(const runtime::Engine& engine, const BenchResult& result);
 std::string to_json(const runtime::Engine& engine, const VerifyResult& result);
+std::string to_json(const BuildResult& result, const std::vector<std::string>& remarks);
+std::string to_json(const CacheResult& result);
 std::string to_json(const DoctorResult& result);
 
 }  // namespace ingot::cli

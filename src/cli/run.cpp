@@ -7,9 +7,9 @@
 #include "cli/console.h"
 #include "cli/folders.h"
 #include "cli/inputs.h"
-#include "cli/npy.h"
 #include "cli/results.h"
 #include "runtime/context.h"
+#include "runtime/npy.h"
 #include "runtime/ports.h"
 
 namespace ingot::cli {
@@ -43,7 +43,7 @@ void write_outputs(const std::vector<RunOutput>& outputs, const std::string& fol
   make_folder(folder);
   std::list<FileWriter> files;
   for (const RunOutput& output : outputs) {
-    if (output.value) write_npy(files.emplace_back(output.file), *output.value);
+    if (output.value) runtime::write_npy(files.emplace_back(output.file), *output.value);
   }
   for (FileWriter& file : files) file.commit();
 }

@@ -4,28 +4,26 @@
 
 #include "base/error.h"
 #include "cli/console.h"
+#include "runtime/options.h"
+#include "runtime/prepare.h"
 
 namespace ingot::cli {
 namespace {
 
-// A name may contain '=', and a shape never does.
-std::map<std::string, std::string> parse_shapes(const std::vector<std::string>& flags) {
-  std::map<std::string, std::string> shapes;
-  for (const std::string& flag : flags) {
-    const std::size_t split = flag.rfind('=');
-    if (split == std::string::npos) {
-      fail(ErrorCode::invalid_argument, "--shape {}: write NAME=SHAPE, as in images=8x3x224x224 or batch=1..8..32",
-           flag);
-    }
-    if (!shapes.emplace(flag.substr(0, split), flag.substr(split + 1)).second) {
-      fail(ErrorCode::invalid_argument, R"(--shape is given twice for "{}"; keep one)", flag.substr(0, split));
-    }
+runtime::EngineFile read_engine(const Source& source, const Arguments& arguments) {
+  const std::pair<const char*, bool> given[] = {
+      {"--skip-padding", arguments.skip_padding},       {"--state", !arguments.state.empty()},
+      {"--calibrate", !arguments.calibrate.empty()},    {"--mean", !arguments.mean.empty()},
+      {"--std", !arguments.deviation.empty()},          {"--calibrator", !arguments.calibrator.empty()},
+      {"--keep-fp32", !arguments.keep_fp32.empty()},    {"--weights", !arguments.weights.empty()},
+      {"--max-error", arguments.max_error.has_value()}, {"--workspace", arguments.workspace.has_value()}};
+  for (const auto& [option, is_given] : given) {
+    if (!is_given) continue;
+    fail(ErrorCode::invalid_argument,
+         "{} is an engine, which keeps what it was built with; leave {} out, or give it to `ingot build`",
+         arguments.file, option);
   }
-  return shapes;
-}
-
-runtime::EngineFile read_engine(const Bytes& bytes, const Arguments& arguments) {
-  runtime::EngineFile file = runtime::read_engine_file(bytes, arguments.file);
+  runtime::EngineFile file = runtime::read_engine_file(source.bytes, arguments.file, source.options.operators);
   if (!arguments.precision.empty() && passes::parse_precision(arguments.precision) != file.model.precision) {
     fail(ErrorCode::invalid_argument, "{} was built in {}; for {}, build it again from the ONNX model", arguments.file,
          passes::name_of(file.model.precision), arguments.precision);
@@ -35,30 +33,60 @@ runtime::EngineFile read_engine(const Bytes& bytes, const Arguments& arguments) 
 
 }  // namespace
 
+BuildOptions options_of(const Arguments& arguments, BuildOptions options) {
+  if (arguments.max_error == 0)
+    fail(ErrorCode::invalid_argument, "--max-error must be a positive number, such as 0.02");
+  const auto take = [](const auto& given, auto& option) {
+    if (!given.empty()) option = given;
+  };
+  options.device = arguments.device;
+  take(arguments.precision, options.precision);
+  take(arguments.calibrate, options.calibration_path);
+  take(arguments.mean, options.image_mean);
+  take(arguments.deviation, options.image_std);
+  take(arguments.calibrator, options.calibrator);
+  take(arguments.keep_fp32, options.keep_fp32);
+  take(arguments.weights, options.weights);
+  options.skip_padding |= arguments.skip_padding;
+  options.max_error = arguments.max_error.value_or(options.max_error);
+  if (!arguments.shapes.empty()) options.shapes.clear();
+  if (!arguments.state.empty()) options.state.clear();
+  for (const std::string& shape : arguments.shapes) runtime::set_option(options, "shape", shape);
+  for (const std::string& pair : arguments.state) runtime::set_option(options, "state", pair);
+  for (const std::string& path : arguments.plugins) runtime::set_option(options, "plugin", path);
+  if (arguments.workspace) runtime::set_option(options, "workspace", *arguments.workspace);
+  return options;
+}
+
 Source open_source(const Arguments& arguments, const Log& log) {
   log.progress("reading " + arguments.file);
-  Source source{.bytes = map_file(arguments.file), .shapes = parse_shapes(arguments.shapes)};
+  Source source{.bytes = map_file(arguments.file), .options = options_of(arguments)};
   source.is_engine = runtime::is_engine_file(source.bytes);
   if (source.is_engine) {
-    source.contents = read_engine(source.bytes, arguments);
+    source.contents = read_engine(source, arguments);
+  } else if (arguments.strict) {
+    fail(ErrorCode::invalid_argument,
+         "--strict forbids compiling, and {} is not an engine; make one with `ingot build`", arguments.file);
   } else {
-    const std::string precision = arguments.precision.empty() ? "fp32" : arguments.precision;
-    source.contents.model = runtime::prepare_model(source.bytes, arguments.file, precision, source.shapes, log);
+    source.contents.model = runtime::prepare_model(source.bytes, arguments.file, source.options, log);
   }
   return source;
 }
 
 void refuse_shapes_for_engine(const Source& source) {
-  if (!source.is_engine || source.shapes.empty()) return;
+  if (!source.is_engine || source.options.shapes.empty()) return;
   fail(ErrorCode::invalid_argument,
        "an engine keeps the shapes that it was built for, so with one --shape only sizes the seeded inputs of bench "
        "and verify; leave it out, or give it to `ingot build`");
 }
 
 std::shared_ptr<const runtime::Engine> make_engine(Source& source, const Arguments& arguments, const Log& log) {
-  return runtime::Engine::create(
-      std::move(source.contents),
-      {.device = arguments.device, .target = arguments.target, .log = log, .forbids_fallback = arguments.no_fallback});
+  return runtime::Engine::create(std::move(source.contents), {.device = arguments.device,
+                                                              .targets = arguments.targets,
+                                                              .log = log,
+                                                              .forbids_fallback = arguments.no_fallback,
+                                                              .is_strict = arguments.strict,
+                                                              .has_new_weights = !arguments.old_engine.empty()});
 }
 
 const std::string& input_name(const runtime::Engine& engine, std::size_t index) {

@@ -14,13 +14,15 @@ namespace ingot::cli {
 struct Source {
   Bytes bytes;
   bool is_engine = false;
-  std::map<std::string, std::string> shapes;  ///< --shape, by name.
+  BuildOptions options;  ///< From the flags that shape the portable graph.
   runtime::EngineFile contents;
 
   const runtime::PortableModel& model() const { return contents.model; }
   const ir::Graph& graph() const { return contents.model.graph; }
 };
 
+/// Each flag that was given replaces its part of `options`.
+BuildOptions options_of(const Arguments& arguments, BuildOptions options = {});
 Source open_source(const Arguments& arguments, const Log& log);
 
 /// For the cases in which --shape would have no effect on an engine file.

@@ -13,14 +13,30 @@ struct Arguments {
   std::string device = "auto";
   std::string precision;
   std::vector<std::string> shapes;
+  std::vector<std::string> state;
+  std::string calibrate;
+  std::vector<double> mean;
+  std::vector<double> deviation;
+  std::string calibrator;
+  std::vector<std::string> keep_fp32;
+  std::string weights;
+  std::optional<double> max_error;
   std::vector<std::string> inputs;
   std::string data;
   std::string output;
   std::string output_dir;
-  std::string target;
+  std::vector<std::string> targets;
+  std::vector<std::string> plugins;
+  std::optional<std::string> workspace;
+  std::string old_engine;
+  std::string name;
   std::optional<double> tolerance;
   bool no_fallback = false;
+  bool strict = false;
+  bool clear = false;
+  bool skip_padding = false;
   bool profile = false;
+  bool layers = false;
   bool graph = false;
   bool json = false;
 };
@@ -28,10 +44,14 @@ struct Arguments {
 enum class Status : std::uint8_t { done = 0, differs = 1, bad_input = 2, machine_failed = 3 };
 
 Status build(const Arguments& arguments);
+Status refit(const Arguments& arguments);
+Status emit(const Arguments& arguments);
+Status quantize(const Arguments& arguments);
 Status run(const Arguments& arguments);
 Status bench(const Arguments& arguments);
 Status verify(const Arguments& arguments);
 Status inspect(const Arguments& arguments);
+Status cache(const Arguments& arguments);
 Status doctor(const Arguments& arguments);
 
 }  // namespace ingot::cli

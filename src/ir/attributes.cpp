@@ -12,11 +12,42 @@ namespace ingot::ir {
 namespace {
 
 // In the order of Op.
-constexpr auto kOpNames = std::to_array<std::string_view>(
-    {"Input",      "Constant",     "Iota",   "DimValue", "Map",           "Reshape", "Transpose", "Broadcast",
-     "Slice",      "Pad",          "Concat", "Gather",   "Scatter",       "TopK",    "Reduce",    "ArgReduce",
-     "Cumulative", "WindowReduce", "MatMul", "Conv",     "ConvTranspose", "ReadDim", "Softmax",   "Norm",
-     "Attention",  "Suppress",     "If",     "Loop",     "Deferred",      "Text",    "Recurrent"});
+constexpr auto kOpNames = std::to_array<std::string_view>({"Input",
+                                                           "Constant",
+                                                           "Iota",
+                                                           "DimValue",
+                                                           "Map",
+                                                           "Reshape",
+                                                           "Transpose",
+                                                           "Broadcast",
+                                                           "Slice",
+                                                           "Pad",
+                                                           "Concat",
+                                                           "Gather",
+                                                           "Scatter",
+                                                           "TopK",
+                                                           "Reduce",
+                                                           "ArgReduce",
+                                                           "Cumulative",
+                                                           "WindowReduce",
+                                                           "MatMul",
+                                                           "Conv",
+                                                           "ConvTranspose",
+                                                           "ReadDim",
+                                                           "Softmax",
+                                                           "Norm",
+                                                           "Attention",
+                                                           "Suppress",
+                                                           "If",
+                                                           "Loop",
+                                                           "Deferred",
+                                                           "Text",
+                                                           "Recurrent",
+                                                           "Append",
+                                                           "NonMaxSuppression",
+                                                           "PackedAttention",
+                                                           "TruePositions",
+                                                           "Custom"});
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
 constexpr auto kReductionNames = std::to_array<std::string_view>({"sum", "mean", "product", "min", "max"});
@@ -58,6 +89,7 @@ Fields fields(op::Broadcast& op) { return {{"shape", &op.shape}}; }
 Fields fields(op::Slice& op) { return {{"starts", &op.starts}, {"steps", &op.steps}, {"shape", &op.shape}}; }
 Fields fields(op::Pad& op) { return {{"before", &op.before}, {"after", &op.after}}; }
 Fields fields(op::Concat& op) { return {{"axis", &op.axis}}; }
+Fields fields(op::Append& /*op*/) { return {}; }
 Fields fields(op::Gather& op) { return {{"axis", &op.axis}}; }
 Fields fields(op::Scatter& op) { return {{"axis", &op.axis}, {"combine", &op.combine}}; }
 Fields fields(op::TopK& op) { return {{"axis", &op.axis}, {"count", &op.count}, {"largest", &op.largest}}; }
@@ -65,19 +97,31 @@ Fields fields(op::Reduce& op) { return {{"reduction", &op.reduction}, {"axes", &
 Fields fields(op::ArgReduce& op) { return {{"axis", &op.axis}, {"largest", &op.largest}, {"last", &op.last}}; }
 Fields fields(op::Cumulative& op) { return {{"reduction", &op.reduction}, {"axis", &op.axis}}; }
 Fields fields(op::WindowReduce& op) { return with_window(op.window, {{"reduction", &op.reduction}}); }
-Fields fields(op::MatMul& op) { return {{"tf32", &op.tf32}}; }
-Fields fields(op::Conv& op) { return with_window(op.window, {{"groups", &op.groups}, {"tf32", &op.tf32}}); }
+Fields fields(op::MatMul& op) { return {{"tf32", &op.tf32}, {"quantised", &op.quantised}}; }
+Fields fields(op::Conv& op) {
+  return with_window(op.window, {{"groups", &op.groups}, {"tf32", &op.tf32}, {"quantised", &op.quantised}});
+}
 Fields fields(op::ConvTranspose& op) { return with_window(op.window, {{"groups", &op.groups}}); }
-Fields fields(op::ReadDim& op) { return {{"symbol", &op.symbol}}; }
+Fields fields(op::ReadDim& op) { return {{"symbol", &op.symbol}, {"is_count", &op.is_count}}; }
+Fields fields(op::NonMaxSuppression& op) { return {{"most", &op.most}}; }
 Fields fields(op::Softmax& op) { return {{"axes", &op.axes}, {"log", &op.log}}; }
 Fields fields(op::Norm& op) { return {{"axes", &op.axes}, {"epsilon", &op.epsilon}, {"centre", &op.centre}}; }
 Fields fields(op::Attention& op) {
   return {{"scale", &op.scale}, {"causal", &op.causal}, {"zero_masked_rows", &op.zero_masked_rows}, {"tf32", &op.tf32}};
 }
+Fields fields(op::PackedAttention& op) {
+  Fields all = fields(op.each);
+  all.push_back({"longest", &op.longest});
+  return all;
+}
+Fields fields(op::TruePositions& /*op*/) { return {}; }
 Fields fields(op::Suppress& /*op*/) { return {}; }
 Fields fields(op::If& op) { return with_results(op.results, {{"then", &op.then_graph}, {"else", &op.else_graph}}); }
 Fields fields(op::Loop& op) { return with_results(op.results, {{"carried", &op.carried}, {"body", &op.body}}); }
 Fields fields(op::Deferred& op) { return with_results(op.results, {{"model", &op.model}, {"keys", &op.keys}}); }
+Fields fields(op::Custom& op) {
+  return with_results(op.results, {{"name", &op.name}, {"node", &op.node}, {"is_checked", &op.is_checked}});
+}
 Fields fields(op::Text& op) {
   return with_results(op.results, {{"function", &op.function}, {"options", &op.options}, {"pattern", &op.pattern}});
 }

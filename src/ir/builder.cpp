@@ -17,6 +17,8 @@ struct Build {
 
   Values from(std::ptrdiff_t first) const { return {in.begin() + first, in.end()}; }
 
+  Value optional(std::size_t index) const { return index < in.size() ? in[index] : Value(); }
+
   Values operator()(const op::Input& op) const { return graph.add(op, in); }
   Values operator()(const op::Constant& op) const { return graph.add(op, in); }
   Values operator()(const op::Iota& op) const { return {iota(graph, op.length)}; }
@@ -25,7 +27,7 @@ struct Build {
   Values operator()(const op::Transpose& op) const { return {transpose(in.at(0), op.permutation)}; }
   Values operator()(const op::Broadcast& op) const { return {broadcast_to(in.at(0), op.shape)}; }
   Values operator()(const op::Slice& op) const { return {slice(in.at(0), op)}; }
-  Values operator()(const op::Pad& op) const { return {pad(in.at(0), op.before, op.after, in.at(1))}; }
+  Values operator()(const op::Pad& op) const { return {emit(op, in)}; }
   Values operator()(const op::Concat& op) const { return {concat(in, op.axis)}; }
   Values operator()(const op::Gather& op) const { return {gather(in.at(0), from(1), op.axis)}; }
   Values operator()(const op::Scatter& op) const { return {scatter(in.at(0), in.at(1), from(2), op)}; }
@@ -33,20 +35,26 @@ struct Build {
   Values operator()(const op::ArgReduce& op) const { return {arg_reduce(in.at(0), op)}; }
   Values operator()(const op::Cumulative& op) const { return {cumulative(in.at(0), op)}; }
   Values operator()(const op::WindowReduce& op) const { return {window_reduce(in.at(0), op)}; }
-  Values operator()(const op::MatMul& op) const { return {matmul(in.at(0), in.at(1), op)}; }
-  Values operator()(const op::Conv& op) const { return {conv(in.at(0), in.at(1), op)}; }
+  Values operator()(const op::MatMul& op) const { return {matmul(in.at(0), in.at(1), op, optional(2))}; }
+  Values operator()(const op::Conv& op) const { return {conv(in.at(0), in.at(1), op, optional(2))}; }
   Values operator()(const op::ConvTranspose& op) const { return {conv_transpose(in.at(0), in.at(1), op)}; }
   Values operator()(const op::ReadDim& op) const { return graph.add(op, in); }
   Values operator()(const op::Softmax& op) const { return {softmax(in.at(0), op)}; }
   Values operator()(const op::Norm& op) const { return {norm(in.at(0), op)}; }
   Values operator()(const op::Suppress& op) const { return graph.add(op, in); }
+  Values operator()(const op::Append& op) const { return graph.add(op, in); }
+  Values operator()(const op::NonMaxSuppression& op) const { return graph.add(op, in); }
+  Values operator()(const op::PackedAttention& op) const { return graph.add(op, in); }
+  Values operator()(const op::TruePositions& op) const { return graph.add(op, in); }
   Values operator()(const op::If& op) const { return graph.add(op, in); }
   Values operator()(const op::Loop& op) const { return graph.add(op, in); }
   Values operator()(const op::Deferred& op) const { return graph.add(op, in); }
+  Values operator()(const op::Custom& op) const { return graph.add(op, in); }
   Values operator()(const op::Text& op) const { return graph.add(op, in); }
   Values operator()(const op::Recurrent& op) const { return graph.add(op, in); }
 
   Values operator()(const op::Map& op) const {
+    if (op.function == Fn::quantize) return {quantize(in.at(0), in.at(1), op.type)};
     return {op.function == Fn::cast ? cast(in.at(0), op.type) : map(op.function, {in.begin(), in.end()})};
   }
 
@@ -56,7 +64,7 @@ struct Build {
   }
 
   Values operator()(const op::Attention& op) const {
-    return {attention(in.at(0), in.at(1), in.at(2), in.size() > 3 ? in[3] : Value(), op)};
+    return {attention(in.at(0), in.at(1), in.at(2), optional(3), op)};
   }
 };
 
@@ -99,6 +107,15 @@ Dim read_dim(Value x, Symbol symbol) {
   return dim;
 }
 
+Dim read_count(Value x, std::string name, const Dim& bound) {
+  const Value number = cast(reshape(x, {}), DType::int64);
+  if (const std::optional<Shape> known = contents(number)) return known->front();
+  if (bound == 0) return 0;
+  const Dim dim(Symbol{.name = std::move(name), .usual = bound.usual(), .most = bound.most()});
+  x.graph().append(op::ReadDim{dim, true}, {number});
+  return min(dim, bound);
+}
+
 Value map(Fn function, const std::vector<Operand>& operands) {
   const auto is_value = [](const Operand& operand) { return static_cast<bool>(operand.value); };
   const auto first = std::find_if(operands.begin(), operands.end(), is_value);
@@ -115,6 +132,11 @@ Value map(Fn function, const std::vector<Operand>& operands) {
 }
 
 Value cast(Value x, DType type) { return x.element() == type ? x : emit(op::Map{Fn::cast, type}, {x}); }
+
+Value quantize(Value steps, Operand zero, DType type) {
+  const Value offset = zero.value ? zero.value : scalar(steps.graph(), DType::float32, zero.number);
+  return emit(op::Map{Fn::quantize, type}, align({steps, offset}));
+}
 
 Axes inverse(const Axes& permutation) {
   Axes result(permutation.size());

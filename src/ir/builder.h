@@ -36,6 +36,8 @@ Value iota(Graph& graph, const Dim& length);
 Value dim_value(Graph& graph, Ints shape, Shape values);
 /// Reads an integer tensor of one element back at run time, as `symbol`.
 Dim read_dim(Value x, Symbol symbol);
+/// The same for one that is sure to lie between 0 and `bound`.
+Dim read_count(Value x, std::string name, const Dim& bound);
 
 /// The elements of a small integer or boolean tensor, if they are known as dimensions.
 std::optional<Shape> contents(Value x);
@@ -44,6 +46,7 @@ std::optional<double> uniform_value(Value x);
 
 Value map(Fn function, const std::vector<Operand>& operands);
 Value cast(Value x, DType type);
+Value quantize(Value steps, Operand zero, DType type);
 
 inline Value operator+(Operand a, Operand b) { return map(Fn::add, {a, b}); }
 inline Value operator-(Operand a, Operand b) { return map(Fn::sub, {a, b}); }
@@ -84,8 +87,8 @@ Value cumulative(Value x, op::Cumulative cumulative);
 Value window_reduce(Value x, op::WindowReduce window_reduce);
 
 /// NumPy's matmul, vectors included.
-Value matmul(Value a, Value b, op::MatMul matmul = {});
-Value conv(Value x, Value weights, op::Conv conv);
+Value matmul(Value a, Value b, op::MatMul matmul = {}, Value scales = {});
+Value conv(Value x, Value weights, op::Conv conv, Value scales = {});
 Value conv_transpose(Value x, Value weights, op::ConvTranspose conv);
 
 Value softmax(Value x, op::Softmax softmax);

@@ -88,7 +88,7 @@ Value window_reduce(Value x, op::WindowReduce window_reduce) {
   return emit(std::move(window_reduce), {x});
 }
 
-Value matmul(Value a, Value b, op::MatMul matmul) {
+Value matmul(Value a, Value b, op::MatMul matmul, Value scales) {
   const Reason reason = [&] {
     return fmt::format("cannot multiply {} by {}", to_string(a.shape()), to_string(b.shape()));
   };
@@ -104,15 +104,16 @@ Value matmul(Value a, Value b, op::MatMul matmul) {
     right = stretch_matrices(right, leading);
   }
 
-  const Value result = emit(matmul, {left, right});
+  const Value result = emit(matmul, scales ? Values{left, right, scales} : Values{left, right});
   Shape shape = leading_axes(result);
   if (a.rank() > 1) shape.push_back(result.dim(-2));
   if (b.rank() > 1) shape.push_back(result.dim(-1));
   return reshape_unchecked(result, std::move(shape));
 }
 
-Value conv(Value x, Value weights, op::Conv conv) {
+Value conv(Value x, Value weights, op::Conv conv, Value scales) {
   Values operands = convolution_operands(x, weights, conv.window, conv.groups);
+  if (scales) operands.push_back(scales);
   complete(conv.window, x.graph(), false);
   return emit(std::move(conv), std::move(operands));
 }

@@ -60,9 +60,54 @@ Value define(const op::Attention& attention, const Values& inputs) {
   return transpose(matmul(weights, v, product), {0, 2, 1, 3});
 }
 
+// Each sequence goes back to its positions, and what lies outside it is masked. One spare row serves all those places.
+Value define(const op::PackedAttention& packed, const Values& inputs) {
+  Graph& graph = inputs[0].graph();
+  const Dim& rows = inputs[0].dim(1);
+  const Value spans = inputs[4];
+  const Value within = iota(graph, packed.longest) - slice(spans, 1, 2, 1);
+  const Value is_inside = map(Fn::bit_and, {less_equal(0, within), less(within, slice(spans, 1, 1, 1))});
+  const Value row = select(is_inside, within + slice(spans, 1, 0, 1), dim_value(graph, {}, {rows}));
+  const auto unpacked = [&](Value x) {
+    return gather(pad(reshape(x, {rows, x.dim(2), x.dim(3)}), {0, 0, 0}, {1, 0, 0}, 0.0), {row}, 0);
+  };
+  const Value bias = select(reshape(is_inside, {spans.dim(0), 1, 1, packed.longest}), inputs[3],
+                            -std::numeric_limits<double>::infinity());
+  const Value dense = attention(unpacked(inputs[0]), unpacked(inputs[1]), unpacked(inputs[2]), bias, packed.each);
+  const Value zeros = broadcast_to(scalar(graph, dense.element(), 0), {rows + 1, dense.dim(2), dense.dim(3)});
+  return reshape(slice(scatter(zeros, dense, {row}, {}), 0, 0, rows), {1, rows, dense.dim(2), dense.dim(3)});
+}
+
+// The false positions all go to one spare place at the end.
+Values define(const op::TruePositions& /*positions*/, Value flags) {
+  Graph& graph = flags.graph();
+  const Dim& length = flags.dim(0);
+  const Value ones = cast(flags, DType::int64);
+  const Value places = select(flags, cumulative(ones, {}) - 1, dim_value(graph, {}, {length}));
+  const Value zeros = broadcast_to(scalar(graph, DType::int64, 0), {length + 1});
+  return {reshape(reduce(ones, Reduction::sum, {0}), {}),
+          slice(scatter(zeros, iota(graph, length), {places}, {}), 0, 0, length)};
+}
+
+// Equal scores keep their order. The places that were not kept all go to a spare one at the end.
+Value define(const op::Suppress& /*suppress*/, const Values& inputs) {
+  Graph& graph = inputs[0].graph();
+  const Shape& shape = inputs[1].shape();
+  const Dim all = product(shape);
+  const Value scores = reshape(cast(inputs[1], DType::float32), {shape[0], 1, shape[1]});
+  const Values kept = graph.add(op::NonMaxSuppression{shape[1]},
+                                {inputs[0], scores, inputs[2], inputs[3], scalar(graph, DType::float32, 0)});
+  const Value places = select(less(iota(graph, all), kept[0]), kept[1], dim_value(graph, {}, {all}));
+  const auto flags = [&](double flag, const Dim& count) {
+    return broadcast_to(scalar(graph, DType::boolean, flag), {count});
+  };
+  return reshape(slice(scatter(flags(0, all + 1), flags(1, all), {places}, {}), 0, 0, all), shape);
+}
+
 Value define(const Op& op, const Values& inputs) {
   if (const auto* softmax = std::get_if<op::Softmax>(&op)) return define(*softmax, widened(inputs[0]));
   if (const auto* norm = std::get_if<op::Norm>(&op)) return define(*norm, widened(inputs[0]));
+  if (const auto* packed = std::get_if<op::PackedAttention>(&op)) return define(*packed, inputs);
   return define(std::get<op::Attention>(op), inputs);
 }
 
@@ -73,11 +118,16 @@ bool has_composites(const Graph& graph) {
 
 }  // namespace
 
-bool is_composite(const Op& op) { return is_one_of<op::Softmax, op::Norm, op::Attention, op::Recurrent>(op); }
+bool is_composite(const Op& op) {
+  return is_one_of<op::Softmax, op::Norm, op::Attention, op::PackedAttention, op::Recurrent, op::Suppress,
+                   op::TruePositions>(op);
+}
 
 Values decompose(const Op& op, const Values& inputs) {
   ensure(is_composite(op) && !inputs.empty(), "only a composite can be decomposed");
   if (const auto* cell = std::get_if<op::Recurrent>(&op)) return define_recurrent(*cell, inputs);
+  if (const auto* positions = std::get_if<op::TruePositions>(&op)) return define(*positions, inputs[0]);
+  if (const auto* suppress = std::get_if<op::Suppress>(&op)) return {define(*suppress, inputs)};
   return {cast(define(op, inputs), inputs[0].element())};
 }
 

@@ -12,7 +12,8 @@ class Evaluator {
  public:
   virtual ~Evaluator() = default;
 
-  /// The results of any node but an Input, a ReadDim, an If, a Loop or a Deferred. They may share memory with `inputs`.
+  /// The results of any node but an Input, a ReadDim or a nested one other than Text. They may share memory with
+  /// `inputs`.
   virtual std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs,
                                        const Bindings& bindings) const = 0;
 };

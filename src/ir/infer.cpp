@@ -68,6 +68,10 @@ void expect_cast(DType from, DType to) {
   }
 }
 
+bool is_quantised_type(DType type) {
+  return type == DType::int8 || type == DType::uint8 || type == DType::float8_e4m3fn;
+}
+
 bool accepts(Signature signature, DType type) {
   if (is_coded(type)) return signature == Signature::special;
   switch (signature) {
@@ -143,7 +147,11 @@ class Inference {
     expect_one_type(selects ? 1 : 0, inputs_.size());
     expect_type(function.signature, inputs_.back());
     if (map.function == Fn::cast) expect_cast(inputs_[0].element(), map.type);
-    if (map.function != Fn::cast && map.type != result_element(map.function, inputs_)) {
+    if (map.function == Fn::quantize) {
+      if (inputs_[0].element() != DType::float32 || !is_quantised_type(map.type)) {
+        fail(kInvalid, "cannot quantise {} to {}", ingot::name_of(inputs_[0].element()), ingot::name_of(map.type));
+      }
+    } else if (map.function != Fn::cast && map.type != result_element(map.function, inputs_)) {
       fail(kInvalid, "{} of {} cannot give {}", name_, ingot::name_of(inputs_.back().element()),
            ingot::name_of(map.type));
     }
@@ -287,8 +295,8 @@ class Inference {
     return like(windowed_shape(reduce.window, inputs_[0]));
   }
 
-  Types operator()(const op::MatMul& /*matmul*/) const {
-    expect_contraction();
+  Types operator()(const op::MatMul& matmul) const {
+    const DType type = contraction_type(matmul.quantised);
     const Value a = inputs_[0];
     const Value b = inputs_[1];
     const auto refuse = [&](const std::string& why) {
@@ -297,7 +305,7 @@ class Inference {
     const auto expect_equal = [&](const Dim& left, const Dim& right) {
       if (left != right) refuse(fmt::format("{} and {} must be equal", left.to_string(), right.to_string()));
     };
-    if (a.rank() < 2 || (b.rank() != 2 && b.rank() != a.rank())) refuse("their ranks do not fit");
+    if (a.rank() < 2 || (b.rank() != 2 && (b.rank() != a.rank() || matmul.quantised))) refuse("their ranks do not fit");
     expect_equal(a.dim(-1), b.dim(-2));
     Shape shape = a.shape();
     shape.back() = b.dim(-1);
@@ -305,18 +313,20 @@ class Inference {
       if (shape[axis] == 1) shape[axis] = b.dim(axis);
       if (b.dim(axis) != 1) expect_equal(shape[axis], b.dim(axis));
     }
-    return like(shape);
+    return {{type, shape}};
   }
 
   Types operator()(const op::Conv& conv) const {
+    const DType type = contraction_type(conv.quantised);
     expect_weights(conv.window, conv.groups);
     Shape shape = windowed_shape(conv.window, inputs_[0]);
     shape.back() = inputs_[1].dim(0);
-    return like(shape);
+    return {{type, shape}};
   }
 
   Types operator()(const op::ConvTranspose& conv) const {
     const Window& window = conv.window;
+    contraction_type(false);
     expect_weights(window, conv.groups);
     Shape shape = inputs_[0].shape();
     for (std::size_t axis = 0; axis < window.size.size(); ++axis) {
@@ -334,23 +344,49 @@ class Inference {
     return {};
   }
 
+  Types operator()(const op::Append& /*append*/) const {
+    expect_operands(2, 2);
+    return (*this)(op::Concat{0});
+  }
+
+  Types operator()(const op::NonMaxSuppression& selection) const {
+    expect_operands(4, 5);
+    const Shape& scores = inputs_[1].shape();
+    if (scores.size() != 3) fail(kInvalid, "the scores of boxes must have rank 3, not {}", to_string(scores));
+    expect_operand(0, {DType::float32, {scores[0], scores[2], 4}});
+    expect_operand(1, {DType::float32, scores});
+    expect_operand(2, {DType::float32, {}});
+    expect_operand(3, {DType::int64, {}});
+    if (inputs_.size() == 5) expect_operand(4, {DType::float32, {}});
+    return {{DType::int64, {}}, {DType::int64, {scores[0] * scores[1] * selection.most}}};
+  }
+
   Types operator()(const op::Softmax& softmax) const { return over_rows(softmax.axes); }
   Types operator()(const op::Norm& norm) const { return over_rows(norm.axes); }
 
   Types operator()(const op::Attention& /*attention*/) const {
     expect_operands(3, 4);
-    expect_one_type(0, 3);
-    expect_type(Signature::real, inputs_[0]);
-    const Value q = inputs_[0];
-    const Value k = inputs_[1];
-    const Value v = inputs_[2];
-    if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || k.shape() != Shape{q.dim(0), v.dim(1), v.dim(2), q.dim(3)} ||
-        v.dim(0) != q.dim(0) || (q.dim(2) != k.dim(2) && (k.dim(2) == 0 || !exact_div(q.dim(2), k.dim(2))))) {
-      fail(kInvalid, "queries {}, keys {} and values {} do not fit [batch, length, heads, size]", to_string(q.shape()),
-           to_string(k.shape()), to_string(v.shape()));
+    const Shape shape = attended_shape();
+    if (inputs_.size() == 4) expect_bias(inputs_[3], {shape[0], shape[2], shape[1], inputs_[1].dim(1)});
+    return like(shape);
+  }
+
+  Types operator()(const op::PackedAttention& attention) const {
+    expect_operands(5, 5);
+    const Shape shape = attended_shape();
+    const Value spans = inputs_[4];
+    if (shape[0] != 1 || inputs_[1].dim(1) != shape[1] || spans.rank() != 2) {
+      fail(kInvalid, "the queries {} and keys {} are not packed into the spans {}", to_string(inputs_[0].shape()),
+           to_string(inputs_[1].shape()), to_string(spans.shape()));
     }
-    if (inputs_.size() == 4) expect_bias(inputs_[3], {q.dim(0), q.dim(2), q.dim(1), k.dim(1)});
-    return like({q.dim(0), q.dim(1), q.dim(2), v.dim(3)});
+    expect_operand(4, {DType::int64, {spans.dim(0), 3}});
+    expect_bias(inputs_[3], {spans.dim(0), shape[2], attention.longest, attention.longest});
+    return like(shape);
+  }
+
+  Types operator()(const op::TruePositions& /*positions*/) const {
+    expect_operand(0, {DType::boolean, {only().size()}});
+    return {{DType::int64, {}}, {DType::int64, only().shape()}};
   }
 
   Types operator()(const op::Suppress& /*suppress*/) const {
@@ -387,6 +423,7 @@ class Inference {
   Types operator()(const op::If& op) const { return nested_types(op, inputs_); }
   Types operator()(const op::Loop& op) const { return nested_types(op, inputs_); }
   Types operator()(const op::Deferred& op) const { return nested_types(op, inputs_); }
+  Types operator()(const op::Custom& op) const { return nested_types(op, inputs_); }
   Types operator()(const op::Text& op) const { return nested_types(op, inputs_); }
 
  private:
@@ -447,14 +484,32 @@ class Inference {
     }
   }
 
-  void expect_contraction() const {
-    expect_operands(2, 2);
-    expect_one_type(0, 2);
-    expect_type(Signature::number, inputs_[0]);
+  DType contraction_type(bool is_quantised) const {
+    const bool has_scales = is_quantised && !inputs_.empty() && is_float(inputs_[0].element());
+    expect_operands(has_scales ? 3 : 2, has_scales ? 3 : 2);
+    const DType x = inputs_[0].element();
+    const DType codes = inputs_[1].element();
+    if (!is_quantised) {
+      expect_one_type(0, 2);
+      expect_type(Signature::number, inputs_[0]);
+      return x;
+    }
+    if (x == DType::float8_e4m3fn && codes == x) return DType::float32;
+    if (is_integer(x) && size_of(x) == 1 && codes == DType::int8) return DType::int32;
+    if (!has_scales || (codes != DType::int8 && codes != DType::int4)) {
+      fail(kInvalid, "a quantised {} cannot take {} and {}", name_, ingot::name_of(x), ingot::name_of(codes));
+    }
+    const Value scales = inputs_[2];
+    const auto divides = [](const Dim& size, const Dim& count) { return count != 0 && exact_div(size, count); };
+    const Shape& shape = inputs_[1].shape();
+    if (scales.element() != x || !is_static(shape) ||
+        !std::equal(shape.begin(), shape.end(), scales.shape().begin(), scales.shape().end(), divides)) {
+      fail(kInvalid, "the scales {} do not fit the weights {}", to_string(scales.shape()), to_string(shape));
+    }
+    return x;
   }
 
   void expect_weights(const Window& window, std::int64_t groups) const {
-    expect_contraction();
     const Value x = inputs_[0];
     const Value weights = inputs_[1];
     expect_window(window, x);
@@ -470,6 +525,20 @@ class Inference {
     if (const Dim channels = weights.dim(-1) * groups; channels != x.dim(-1)) {
       refuse(fmt::format("{} and {} must be equal", x.dim(-1).to_string(), channels.to_string()));
     }
+  }
+
+  Shape attended_shape() const {
+    expect_one_type(0, 3);
+    expect_type(Signature::real, inputs_[0]);
+    const Value q = inputs_[0];
+    const Value k = inputs_[1];
+    const Value v = inputs_[2];
+    if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4 || k.shape() != Shape{q.dim(0), v.dim(1), v.dim(2), q.dim(3)} ||
+        v.dim(0) != q.dim(0) || (q.dim(2) != k.dim(2) && (k.dim(2) == 0 || !exact_div(q.dim(2), k.dim(2))))) {
+      fail(kInvalid, "queries {}, keys {} and values {} do not fit [batch, length, heads, size]", to_string(q.shape()),
+           to_string(k.shape()), to_string(v.shape()));
+    }
+    return {q.dim(0), q.dim(1), q.dim(2), v.dim(3)};
   }
 
   void expect_bias(Value bias, const Shape& scores) const {

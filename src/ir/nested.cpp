@@ -4,6 +4,8 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "ir/builder.h"
+#include "ir/custom.h"
 #include "ir/text.h"
 
 namespace ingot::ir {
@@ -19,6 +21,12 @@ const Declared* declared_by(const Op& op) {
         return nullptr;
       },
       op);
+}
+
+Op with_subgraphs(Op op, const std::vector<Subgraph>& graphs) {
+  if (auto* branch = std::get_if<op::If>(&op)) *branch = {graphs.at(0), graphs.at(1), branch->results};
+  if (auto* loop = std::get_if<op::Loop>(&op)) loop->body = graphs.at(0);
+  return op;
 }
 
 Types types_of(std::span<const Value> values) {
@@ -119,6 +127,7 @@ Tensors carry_out(const Node& node, const Tensors& operands, const Bindings& bin
     const Graph& taken = read(operands[0], machine) != 0 ? *branch->then_graph : *branch->else_graph;
     return machine.run(taken, {operands.begin() + 1, operands.end()}, bindings);
   }
+  if (const auto* custom = node.as<op::Custom>()) return run_custom(*custom, operands, machine);
   const auto* deferred = node.as<op::Deferred>();
   Tensors on_host;
   Tensors others;
@@ -190,10 +199,12 @@ std::vector<Subgraph> subgraphs_of(const Op& op) {
   return {};
 }
 
-Op with_subgraphs(Op op, const std::vector<Subgraph>& graphs) {
-  if (auto* branch = std::get_if<op::If>(&op)) *branch = {graphs.at(0), graphs.at(1), branch->results};
-  if (auto* loop = std::get_if<op::Loop>(&op)) loop->body = graphs.at(0);
-  return op;
+Values build_with_subgraphs(Graph& into, const Op& op, const Values& inputs,
+                            const std::function<Graph(const Graph&)>& change) {
+  std::vector<Subgraph> graphs = subgraphs_of(op);
+  if (graphs.empty()) return {};
+  for (Subgraph& graph : graphs) graph = std::make_shared<const Graph>(change(*graph));
+  return build(into, with_subgraphs(op, graphs), inputs);
 }
 
 std::vector<Symbol> symbols_bound_by(const Op& op) {
@@ -225,7 +236,10 @@ Tensors run_nested(const Node& node, const Tensors& operands, Bindings& bindings
     bind_results(node, results, bindings);
     return results;
   } catch (const Error& error) {
-    rethrow_in(node.graph->describe(node.origins), error);
+    const std::string label = node.graph->describe(node.origins);
+    // A deferred part is that same node of the model.
+    if (node.is<op::Deferred>() && std::string_view(error.what()).find(label) != std::string_view::npos) throw;
+    rethrow_in(label, error);
   }
 }
 

@@ -1,7 +1,8 @@
-// Nodes that no back end computes: If, Loop, Deferred and Text. What they mean is written once, here, over a Machine,
-// which is the interpreter or the runtime.
+// Nodes that no back end computes: If, Loop, Deferred, Text and Custom. What they mean is written once, here, over a
+// Machine, which is the interpreter or the runtime.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/evaluator.h"
@@ -11,8 +12,9 @@ namespace ingot::ir {
 bool is_nested(const Op& op);
 
 std::vector<Subgraph> subgraphs_of(const Op& op);
-/// `op` with these in their place.
-Op with_subgraphs(Op op, const std::vector<Subgraph>& graphs);
+/// For a Rule of ir/rewrite.h: builds `op` with `change` of each of its subgraphs. Nothing if it has none.
+Values build_with_subgraphs(Graph& into, const Op& op, const Values& inputs,
+                            const std::function<Graph(const Graph&)>& change);
 
 /// A ReadDim's symbol, or a nested node's fresh ones.
 std::vector<Symbol> symbols_bound_by(const Op& op);
@@ -33,6 +35,9 @@ class Machine {
   virtual Tensor to_host(const Tensor& tensor) = 0;
   virtual Tensor allocate(DType type, const Ints& shape) = 0;
   virtual void copy(void* target, const Tensor& source) = 0;
+  virtual bool has_gpu() const { return false; }
+  /// If it has: lets `work` queue on its stream.
+  virtual void lend_stream(const std::function<void(void*)>& /*work*/) {}
 };
 
 /// Carries out a nested node, and adds its fresh symbols to `bindings`. A result may share memory with an operand.

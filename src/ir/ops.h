@@ -16,6 +16,7 @@
 namespace ingot::ir {
 
 class Graph;
+struct BoundOperator;
 
 using Axes = Ints;
 
@@ -85,7 +86,8 @@ struct DimValue {
 // ---- Elementwise
 
 /// Operands broadcast, and share one type but for the boolean first one of `select`. `type` is the result's.
-/// `cast` always rounds to it. `identity` is a copy, which only the planner inserts.
+/// `cast` always rounds to it. `identity` is a copy, which only the planner inserts. `quantize` takes float32 steps and
+/// a zero point to int8 or uint8 as `scalar::quantize` does, or the steps alone to float8_e4m3fn.
 struct Map {
   Fn function = Fn::identity;
   DType type = DType::float32;
@@ -123,6 +125,10 @@ struct Pad {
 struct Concat {
   std::int64_t axis = 0;
 };
+
+/// A Concat of a head and a tail on the first axis. Alone among results, this one may be given the address of an
+/// operand, the head, and then only the tail is written.
+struct Append {};
 
 // ---- Indexing
 
@@ -175,10 +181,20 @@ struct WindowReduce {
 };
 
 // ---- Contractions. Operands and result share one type. `tf32` allows float32 operands to be rounded to TF32.
+//
+// With `quantised`, the weights are a Constant of codes (of rank 2 for a MatMul), and the types are one of:
+//
+//   int8 or uint8    by int8             to int32
+//   float8_e4m3fn    by float8_e4m3fn    to float32
+//   a float          by int8 or int4     to that float
+//
+// The last has a third operand, a Constant of scales of that float type, by which the codes are multiplied. It has the
+// weights' rank, and each of its sizes divides theirs, so that a scale serves a block.
 
 /// [..., m, k] by [..., k, n], of one rank, with leading axes that broadcast; or [..., m, k] by [k, n].
 struct MatMul {
   bool tf32 = false;
+  bool quantised = false;
 };
 
 /// x [batch, spatial..., in] and weights [out, window..., in / groups] give [batch, spatial..., out].
@@ -186,6 +202,7 @@ struct Conv {
   Window window;
   std::int64_t groups = 1;
   bool tf32 = false;
+  bool quantised = false;
 };
 
 /// Operands as for Conv. Input position i and tap t add to output position i * stride + t * dilation - before, and
@@ -201,12 +218,18 @@ struct ConvTranspose {
 /// later in the graph.
 struct ReadDim {
   Dim symbol;
+  /// Whether the operand is sure to lie in the symbol's range, so that it may stay on the device; see plan/counts.h.
+  bool is_count = false;
 };
 
-/// Greedy non-maximum suppression. Operands: float32 boxes [groups, n, 4] as (low, low, high, high) corners, best
-/// first; boolean candidates [groups, n]; a float32 threshold and an int64 limit, both of rank 0. The boolean result
-/// [groups, n] keeps, up to the limit, each candidate whose `scalar::overlap` with no kept one is above the threshold.
-struct Suppress {};
+/// Operands: float32 boxes [batch, n, 4] as (low, low, high, high) corners; float32 scores [batch, classes, n]; and, of
+/// rank 0, a float32 threshold, an int64 limit and optionally a float32 that a score must be above. For each image and
+/// class it goes through the boxes in the order of TopK, and keeps those whose `scalar::overlap` with no kept one is
+/// above the threshold, up to the lesser of the limit and `most`. Two int64 results: how many were kept in all, of
+/// rank 0; and [batch * classes * most], which has the positions of their scores in that order and then zeros.
+struct NonMaxSuppression {
+  Dim most;
+};
 
 // ---- Nested: see ir/nested.h
 
@@ -243,6 +266,16 @@ struct Text {
   Declared results;
 };
 
+/// An operator of the user's; see ir/custom.h. `node` holds its attributes, as the bytes of an ONNX model.
+struct Custom {
+  std::string name;
+  Tensor node;
+  Declared results;
+  bool is_checked = false;  ///< Whether it has a last result that is not the operator's: an empty boolean vector.
+  /// Not an attribute: it is found again by the name when an engine is loaded.
+  std::shared_ptr<const BoundOperator> bound = {};
+};
+
 // ---- Composites, defined by ir/decompose.h
 
 /// Over the sorted `axes` taken together.
@@ -270,6 +303,22 @@ struct Attention {
   bool tf32 = false;
 };
 
+/// Attention within each of several sequences that lie end to end: q, k, v and the result have a batch of 1. Operands 3
+/// and 4 are the bias, which broadcasts to [sequences, heads, longest, longest], and int64 spans [sequences, 3]. A span
+/// holds a sequence's first row, its length, and the position in the bias at which it starts. They cover all the rows.
+struct PackedAttention {
+  Attention each;
+  Dim longest;
+};
+
+/// Of a boolean vector, two int64 results: how many are true, of rank 0; and a vector as long as it is, which has
+/// their positions in order and then zeros.
+struct TruePositions {};
+
+/// Only in older engine files. Operands: boxes [groups, n, 4], best first; boolean candidates [groups, n]; a threshold
+/// and a limit. The boolean result [groups, n] marks the candidates that NonMaxSuppression keeps.
+struct Suppress {};
+
 /// The steps of a recurrent layer in one direction, with ONNX's default activations and order of gates. `gates` is 1
 /// for a plain cell, 3 for a GRU and 4 for an LSTM. Operands: x [steps, batch, gates * size], already projected and
 /// biased; weights [gates * size, size]; int64 lengths [batch]; the first hidden state [batch, size]; and then an
@@ -287,7 +336,8 @@ using Op =
     std::variant<op::Input, op::Constant, op::Iota, op::DimValue, op::Map, op::Reshape, op::Transpose, op::Broadcast,
                  op::Slice, op::Pad, op::Concat, op::Gather, op::Scatter, op::TopK, op::Reduce, op::ArgReduce,
                  op::Cumulative, op::WindowReduce, op::MatMul, op::Conv, op::ConvTranspose, op::ReadDim, op::Softmax,
-                 op::Norm, op::Attention, op::Suppress, op::If, op::Loop, op::Deferred, op::Text, op::Recurrent>;
+                 op::Norm, op::Attention, op::Suppress, op::If, op::Loop, op::Deferred, op::Text, op::Recurrent,
+                 op::Append, op::NonMaxSuppression, op::PackedAttention, op::TruePositions, op::Custom>;
 
 /// "MatMul"; for a Map, its function's name.
 std::string_view name_of(const Op& op);

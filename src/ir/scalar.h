@@ -25,7 +25,7 @@
   X(atanh, 1, real) X(sigmoid, 1, real) X(silu, 1, real) X(gelu, 1, real) \
   X(gelu_tanh, 1, real) X(bit_not, 1, bits) X(bit_and, 2, bits) X(bit_or, 2, bits) \
   X(bit_xor, 2, bits) X(shift_left, 2, bits) X(shift_right, 2, bits) X(equal, 2, test) \
-  X(less, 2, test) X(less_equal, 2, test) X(is_nan, 1, test)
+  X(less, 2, test) X(less_equal, 2, test) X(is_nan, 1, test) X(quantize, 2, special)
 // clang-format on
 
 namespace ingot::scalar {
@@ -139,6 +139,7 @@ T pow(T base, T exponent) {
       if (exponent < 0 && base != 1 && base != -1) return 0;
     }
     T result = 1;
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a number
     for (auto bits = static_cast<Wrapping>(exponent); bits != 0; bits >>= 1, base = mul(base, base)) {
       if ((bits & 1) != 0) result = mul(result, base);
     }
@@ -309,17 +310,48 @@ bool is_nan(T x) {
   return x != x;
 }
 
+/// To an integer of 8 bits, rounding to the nearest even before `zero` is added, and saturating. NaN gives 0.
+template <class To>
+To quantize(float steps, float zero) {
+  constexpr float kLeast = kSigned<To> ? -128 : 0;
+  const float sum = ::rintf(steps) + zero;
+  return sum != sum ? static_cast<To>(0) : static_cast<To>(::fminf(::fmaxf(sum, kLeast), kLeast + 255));
+}
+
+/// The code of the nearest float8_e4m3fn, saturating.
+inline unsigned char to_e4m3(float x) {
+  if (x != x) return 0x7F;
+  const float size = ::fminf(::fabsf(x), 448);
+  int exponent = 0;
+  ::frexpf(::fmaxf(size, 0x1p-6F), &exponent);
+  const int code = 8 * (exponent + 5) + static_cast<int>(::rintf(::ldexpf(size, 4 - exponent)));
+  return static_cast<unsigned char>(::copysignf(1, x) < 0 ? code | 0x80 : code);
+}
+
+inline float from_e4m3(unsigned char code) {
+  const int exponent = code >> 3 & 15;
+  const int steps = (code & 7) + (exponent == 0 ? 0 : 8);
+  const float size = ::ldexpf(static_cast<float>(steps), max(exponent, 1) - 10);
+  return (code & 0x7F) == 0x7F ? ::nanf("") : (code & 0x80) != 0 ? -size : size;
+}
+
+/// Never fused with a sum, so that every device decides a tie the same way.
+inline float rounded_product(float a, float b) {
+#ifdef __CUDACC_RTC__
+  return __fmul_rn(a, b);
+#else
+  const volatile float product = a * b;
+  return product;
+#endif
+}
+
 /// The intersection over the union of two boxes, each (low, low, high, high); 0 if they do not meet.
-template <class T>
-T overlap(const T* a, const T* b) {
-  const T height = min(a[2], b[2]) - max(a[0], b[0]);
-  const T width = min(a[3], b[3]) - max(a[1], b[1]);
+inline float overlap(const float* a, const float* b) {
+  const float height = min(a[2], b[2]) - max(a[0], b[0]);
+  const float width = min(a[3], b[3]) - max(a[1], b[1]);
   if (!(height > 0 && width > 0)) return 0;
-  // Volatile keeps each product rounded, so that a device that fuses them with the sums decides a tie the same way.
-  const volatile T shared = height * width;
-  const volatile T first = (a[2] - a[0]) * (a[3] - a[1]);
-  const volatile T second = (b[2] - b[0]) * (b[3] - b[1]);
-  return shared / (first + second - shared);
+  const float shared = rounded_product(height, width);
+  return shared / (rounded_product(a[2] - a[0], a[3] - a[1]) + rounded_product(b[2] - b[0], b[3] - b[1]) - shared);
 }
 
 }  // namespace ingot::scalar

@@ -256,7 +256,8 @@ class Parser {
   /// Adds the attributes that the result's type stands for.
   void complete(Statement& statement) const {
     const std::optional<Fn> function = function_named(statement.name);
-    if (statement.types.empty() && function && *function != Fn::cast && !statement.inputs.empty()) {
+    if (statement.types.empty() && function && *function != Fn::cast && *function != Fn::quantize &&
+        !statement.inputs.empty()) {
       statement.attributes.push_back(
           {"type", std::string(ingot::name_of(result_element(*function, statement.inputs)))});
       return;

@@ -84,12 +84,14 @@ Importer::Inside::~Inside() {
   importer_.forks_ = forks_;
 }
 
-Importer::Importer(const Model& model, const std::string& path, const ir::Evaluator& evaluator)
+Importer::Importer(const Model& model, const std::string& path, const ir::Evaluator& evaluator, CustomOperators custom)
     : external(path),
       evaluator_(evaluator),
       functions_(model),
+      custom_(std::move(custom)),
       sources_(std::make_shared<std::vector<ir::SourceNode>>()),
       root_(evaluator) {
+  check_operators(custom_);
   root_.graph.sources = sources_;
 }
 
@@ -112,6 +114,19 @@ Items Importer::convert(const std::vector<NodeProto>& nodes, const Names& output
   return results;
 }
 
+Items Importer::call_model(Model body, const Items& inputs, const std::string& caller) {
+  constexpr int kMostDepth = 16;
+  if (call_depth_ == kMostDepth) fail(ErrorCode::invalid_argument, "a composition calls itself");
+  ++call_depth_;
+  const std::unique_ptr<int, void (*)(int*)> ends(&call_depth_, [](int* depth) { --*depth; });
+  const Model& model = called_models_.emplace_back(std::move(body));
+  Scope inner{.opset = default_opset(model.opsets, 0), .prefix = caller + '/'};
+  inner.add_initializers(*model.graph);
+  if (model.graph->inputs.size() != inputs.size()) fail(ErrorCode::invalid_argument, "a composition cannot add inputs");
+  for (std::size_t i = 0; i < inputs.size(); ++i) inner.names[model.graph->inputs[i].name] = {.item = inputs[i]};
+  return convert(*model.graph, inner);
+}
+
 std::optional<bool> Importer::decide(Value condition) const {
   if (const std::optional<bool> known = frame_->decided(condition)) return known;
   if (forks_ >= kMostForks ||
@@ -127,6 +142,12 @@ Dim Importer::read_dim(Value x, Symbol range) {
     range.name = symbol_names.fresh(range.name);
     entry->second = ir::read_dim(x, std::move(range));
   }
+  return entry->second;
+}
+
+Dim Importer::read_count(Value x, const std::string& name, const Dim& bound) {
+  const auto [entry, is_new] = frame_->read_dims.try_emplace({x.id(), 0, bound.most()});
+  if (is_new) entry->second = ir::read_count(x, symbol_names.fresh(name), bound);
   return entry->second;
 }
 
@@ -184,7 +205,8 @@ Items Importer::convert_nodes(Nodes nodes, const Order& order, const Names& outp
 }
 
 Value Importer::convert_node(const NodeProto& node, const Order& order, Scope& scope) {
-  const FunctionProto* function = functions_.called_by(node);
+  const bool is_custom = find_custom(custom_, node.domain, node.op_type) != nullptr;
+  const FunctionProto* function = is_custom ? nullptr : functions_.called_by(node);
   Items results;
   try {
     results = function != nullptr ? call(*function, node, scope) : try_operator(node, scope, order);
@@ -257,6 +279,7 @@ Items Importer::try_operator(const NodeProto& node, const Scope& scope, const Or
   try {
     return apply_operator(node, scope, order);
   } catch (const Error& error) {
+    if (on_failure) on_failure(node, error);
     if (error.code() != ErrorCode::unsupported) rethrow_in(fmt::format("node \"{}\" ({})", name, node.op_type), error);
     refusals.add("node", name, node.op_type, error.what());
     return {};
@@ -264,7 +287,8 @@ Items Importer::try_operator(const NodeProto& node, const Scope& scope, const Or
 }
 
 Items Importer::apply_operator(const NodeProto& node, const Scope& scope, const Order& order) {
-  const Operator& definition = find_operator(node.domain, node.op_type, scope.opset);
+  const ingot::Operator* custom = find_custom(custom_, node.domain, node.op_type);
+  const Operator* definition = custom != nullptr ? nullptr : &find_operator(node.domain, node.op_type, scope.opset);
   Items inputs;
   for (const std::string& name : node.inputs) {
     const Binding* binding = name.empty() ? nullptr : scope.find(name);
@@ -275,11 +299,11 @@ Items Importer::apply_operator(const NodeProto& node, const Scope& scope, const 
   Node view(*this, scope, order, node, std::move(inputs), attributes_of(node, scope));
   Items results;
   try {
-    results = definition.convert(view);
+    results = custom != nullptr ? convert_custom(view, *custom) : definition->convert(view);
   } catch (const Unknown& unknown) {
     const auto holds_graph = [](const AttributeProto& attribute) { return !attribute.graph.empty(); };
-    if (std::any_of(node.attributes.begin(), node.attributes.end(), holds_graph)) unsupported("{}", unknown.reason);
-    results = defer(view, definition, unknown);
+    if (definition == nullptr || std::ranges::any_of(node.attributes, holds_graph)) unsupported("{}", unknown.reason);
+    results = defer(view, *definition, unknown);
   }
   for (const ir::Node* added : std::span(graph().nodes()).subspan(first)) {
     for (const ir::Type& type : added->results) check_limits(type);

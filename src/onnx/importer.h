@@ -2,6 +2,7 @@
 // onnx/node.h.
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <set>
@@ -9,9 +10,11 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "onnx/custom.h"
 #include "onnx/external_data.h"
 #include "onnx/frame.h"
 #include "onnx/functions.h"
+#include "onnx/import.h"
 #include "onnx/order.h"
 #include "onnx/refusals.h"
 #include "onnx/symbol_names.h"
@@ -66,11 +69,14 @@ class Importer {
     int forks_;
   };
 
-  Importer(const Model& model, const std::string& path, const ir::Evaluator& evaluator);
+  Importer(const Model& model, const std::string& path, const ir::Evaluator& evaluator, CustomOperators custom = {});
 
   /// Converts the graph's nodes and returns its outputs, with an empty item for each that was refused.
   Items convert(const GraphProto& body, Scope& scope);
   Items convert(const std::vector<NodeProto>& nodes, const std::vector<std::string_view>& outputs, Scope& scope);
+
+  /// Converts the graph of a model that was made for the node `caller`, in that node's place.
+  Items call_model(Model body, const Items& inputs, const std::string& caller);
 
   Frame& frame() const { return *frame_; }
   ir::Graph& graph() const { return frame_->graph; }
@@ -84,6 +90,7 @@ class Importer {
 
   /// Reads an integer of one element at run time as a new symbol, which is named after `range.name`.
   Dim read_dim(ir::Value x, Symbol range);
+  Dim read_count(ir::Value x, const std::string& name, const Dim& bound);
   /// Makes it an error if a boolean of one element is false. That may take reading it at run time.
   void require(ir::Value holds, const std::string& reason);
   /// A new symbol for a size.
@@ -101,6 +108,7 @@ class Importer {
   ExternalData external;
   SymbolNames symbol_names;
   Refusals refusals;
+  FailureListener on_failure;
   /// What is known of each loop from earlier conversions, without which nested loops would take exponential time.
   std::map<const void*, VaryingAxes> varying_axes;
 
@@ -120,6 +128,9 @@ class Importer {
 
   const ir::Evaluator& evaluator_;
   Functions functions_;
+  CustomOperators custom_;
+  std::list<Model> called_models_;
+  int call_depth_ = 0;
   std::shared_ptr<std::vector<ir::SourceNode>> sources_;
   Frame root_;
   Frame* frame_ = &root_;

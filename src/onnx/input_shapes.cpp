@@ -4,22 +4,13 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/split.h"
 
 namespace ingot::onnx {
 namespace {
 
 constexpr std::int64_t kUsualBatch = 1;
 constexpr std::int64_t kUsualLength = 128;
-
-std::vector<std::string_view> split(std::string_view text, std::string_view separator) {
-  std::vector<std::string_view> parts;
-  for (std::size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
-    parts.push_back(text.substr(0, end));
-    text.remove_prefix(end + separator.size());
-  }
-  parts.push_back(text);
-  return parts;
-}
 
 /// "8" or "1..8..32", as a symbol with no name.
 Symbol parse_range(std::string_view text) {

@@ -1,7 +1,5 @@
 #include "onnx/item.h"
 
-#include <map>
-
 #include <algorithm>
 
 #include "onnx/ops/common.h"
@@ -40,6 +38,14 @@ Value stacked_rows(Values matrices, double filling) {
     matrix = reshape(pad_axis(matrix, 1, 0, width - matrix.dim(1), filling), {matrix.dim(0), width});
   }
   return concat(matrices, 0);
+}
+
+/// A row for each element.
+Value own_table(const Item& strings) {
+  const Value rows = flattened(strings.elements);
+  const Dim& count = strings.table.dim(0);
+  const Value with_empty_row = pad_axis(strings.table, 0, 0, 1, 0);
+  return gather(with_empty_row, {select(is_inside(rows, count), rows, number(rows.graph(), count))}, 0);
 }
 
 }  // namespace
@@ -135,30 +141,42 @@ Item unlisted(Item sequence) {
   return whole;
 }
 
+Items in_one_table(Items strings) {
+  const auto has_first_table = [&](const Item& item) { return item.table == strings.front().table; };
+  if (std::all_of(strings.begin(), strings.end(), has_first_table)) return strings;
+  ir::Graph& graph = strings.front().table.graph();
+  Values tables;
+  Dim first = 0;
+  for (Item& item : strings) {
+    tables.push_back(own_table(item));
+    const Dim count = item.elements.size();
+    item.elements = reshape(iota(graph, count) + number(graph, first), item.elements.shape());
+    first = first + count;
+  }
+  const Value table = stacked_rows(tables, 0);
+  for (Item& item : strings) item.table = table;
+  return strings;
+}
+
 Item chained(const Items& sequences) {
   Form form = form_of(sequences.front());
-  Values elements;
-  Values shapes;
-  Values tables;
-  Dim rows = 0;
-  std::map<std::size_t, Dim> starts;
+  Items parts;
   for (const Item& given : sequences) {
     form = either(form, form_of(given));
-    if (given.is_blank) continue;
-    const Item part = unlisted(given);
-    const bool is_new = part.table && starts.try_emplace(part.table.id(), rows).second;
-    const Dim start = part.table ? starts.at(part.table.id()) : rows;
-    elements.push_back(start == 0 ? part.elements : part.elements + number(part.elements.graph(), start));
-    shapes.push_back(part.shapes);
-    if (!is_new) continue;
-    tables.push_back(part.table);
-    rows = rows + part.table.dim(0);
+    if (!given.is_blank) parts.push_back(unlisted(given));
   }
-  if (elements.empty()) return unlisted(sequences.front());
+  if (parts.empty()) return unlisted(sequences.front());
+  if (form.has_strings) parts = in_one_table(std::move(parts));
+  Values elements;
+  Values shapes;
+  for (const Item& part : parts) {
+    elements.push_back(part.elements);
+    shapes.push_back(part.shapes);
+  }
   return {.elements = concat(elements, 0),
           .kind = Kind::sequence,
           .shapes = stacked_rows(shapes, -1),
-          .table = tables.empty() ? Value() : stacked_rows(tables, 0),
+          .table = parts.front().table,
           .sizes = form.sizes};
 }
 

@@ -74,6 +74,9 @@ Item blank(ir::Graph& graph, Form form);
 Item unranked(Item tensor);
 /// A sequence that is not listed.
 Item unlisted(Item sequence);
+/// The same strings in one table. If they had several, it has only a row for each element, so that it cannot keep
+/// growing while they are joined again and again.
+Items in_one_table(Items strings);
 /// The tensors of sequences of one type, in order, as one that is not listed.
 Item chained(const Items& sequences);
 /// A listed sequence of one tensor or more.

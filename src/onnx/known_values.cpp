@@ -2,13 +2,14 @@
 
 #include "base/dtype.h"
 #include "ir/builder.h"
+#include "ir/nested.h"
 
 namespace ingot::onnx {
 namespace {
 
 bool may_fold(const ir::Node& node) {
   if (node.is<ir::op::Constant>()) return true;
-  if (node.is<ir::op::If>() || node.is<ir::op::Loop>() || node.is<ir::op::Deferred>()) return false;
+  if (ir::is_nested(node.op) && !node.is<ir::op::Text>()) return false;
   if (node.is<ir::op::Input>() || !symbols_of(node).empty()) return false;
   for (const ir::Type& result : node.results) {
     if (product(result.shape).constant() > KnownValues::kMaxElements) return false;

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "onnx/importer.h"
+#include "onnx/registry.h"
 #include "onnx/tensors.h"
 
 namespace ingot::onnx {
@@ -148,6 +149,21 @@ std::vector<double> Node::reals(std::string_view name) const {
   return {values.begin(), values.end()};
 }
 
+Tensor Node::numbers(std::string_view name) const {
+  const auto type = has(name) ? static_cast<AttributeType>(attributes_.at(name)->type) : AttributeType::tensor;
+  if (type == AttributeType::integer || type == AttributeType::integers) {
+    const Ints values = type == AttributeType::integer ? Ints{integer(name)} : integers(name);
+    return tensor_of_ints(DType::int64, {std::ssize(values)}, values);
+  }
+  if (type == AttributeType::real || type == AttributeType::reals) {
+    const std::vector<double> values = type == AttributeType::real ? std::vector{real(name)} : reals(name);
+    return tensor_of_floats(DType::float32, {std::ssize(values)}, values);
+  }
+  Tensor held = tensor(name);
+  if (held.type() == DType::string || is_coded(held.type())) invalid("the attribute {} is of the wrong type", name);
+  return held;
+}
+
 Tensor Node::tensor(std::string_view name) const {
   if (has(name) && !attributes_.at(name)->sparse_tensor.empty()) {
     return to_tensor(attributes_.at(name)->sparse_tensor.back(), importer_.external);
@@ -190,6 +206,13 @@ Items Node::call(const GraphProto& body, const Items& inputs, std::span<const st
   std::vector<std::string_view> names;
   for (const std::size_t output : outputs) names.emplace_back(body.outputs[output].name);
   return importer_.convert(body.nodes, names, inner);
+}
+
+Value Node::apply(std::string_view name, const Values& inputs, std::span<const AttributeProto> attributes) const {
+  Node other(importer_, scope_, order_, proto_, {}, {});
+  for (const Value input : inputs) other.inputs_.push_back({input});
+  for (const AttributeProto& attribute : attributes) other.attributes_[attribute.name] = &attribute;
+  return find_operator("", name, kNewestOpset).convert(other).front().elements;
 }
 
 Node Node::with_inputs(Items inputs) const {
@@ -262,6 +285,11 @@ Dim Node::size(Value x, SizeRange range) const {
   }
   const std::int64_t usual = std::max(range.least, std::min(range.usual, range.most));
   return importer_.read_dim(reshape(x, {}), {name_of(proto_) + "_size", range.least, usual, range.most});
+}
+
+Dim Node::count(Value x, const Dim& bound) const {
+  if (const std::optional<Dim> dim = known_dim(x)) return *dim;
+  return importer_.read_count(reshape(x, {}), name_of(proto_) + "_size", bound);
 }
 
 Shape Node::sizes(Value x, SizeRange range) const {

@@ -96,6 +96,8 @@ class Node {
   std::vector<double> reals(std::string_view name) const;
   /// A dense or a sparse one.
   Tensor tensor(std::string_view name) const;
+  /// An attribute that holds one number, a list of them or a tensor, whichever it is.
+  Tensor numbers(std::string_view name) const;
   /// 0 stands for the default too.
   DType type(std::string_view name, std::optional<DType> otherwise = {}) const;
   /// An axis of the first input, counted from the front.
@@ -108,6 +110,8 @@ class Node {
   /// Converts a subgraph into the current graph, and returns those of its outputs, or else all.
   Items call(const GraphProto& body, const Items& inputs, std::span<const std::size_t> outputs = {}) const;
   Node with_inputs(Items inputs) const;
+  /// What a standard operator makes of these inputs and attributes, in this node's place.
+  Value apply(std::string_view name, const Values& inputs, std::span<const AttributeProto> attributes) const;
   /// A copy that has its name and the values of all its attributes.
   NodeProto standing_alone() const;
 
@@ -131,6 +135,8 @@ class Node {
   /// An integer of one element as a dimension: known now if it can be, and else read at run time.
   Dim size(Value x, SizeRange range = {}) const;
   Shape sizes(Value x, SizeRange range = {}) const;
+  /// The same for an int64 that is sure to lie between 0 and `bound`.
+  Dim count(Value x, const Dim& bound) const;
 
  private:
   const AttributeProto& attribute(std::string_view name, AttributeType type) const;

@@ -119,6 +119,15 @@ Order order_nodes(const std::vector<NodeProto>& nodes, const Names& outputs,
   return Sorter(nodes, is_given).order(outputs);
 }
 
+void for_each_inside(const NodeProto& node, const std::function<void(const NodeProto&)>& visit) {
+  visit(node);
+  for (const AttributeProto& attribute : node.attributes) {
+    for (const GraphProto& graph : attribute.graph) {
+      for (const NodeProto& inner : graph.nodes) for_each_inside(inner, visit);
+    }
+  }
+}
+
 const std::string& name_of(const NodeProto& node) {
   if (!node.name.empty()) return node.name;
   for (const std::string& output : node.outputs) {

@@ -25,6 +25,9 @@ Order order_nodes(const std::vector<NodeProto>& nodes, const std::vector<std::st
 /// Its inputs, and what its subgraphs read from outside.
 std::vector<std::string_view> names_read_by(const NodeProto& node);
 
+/// Visits the node and all those in its subgraphs.
+void for_each_inside(const NodeProto& node, const std::function<void(const NodeProto&)>& visit);
+
 /// Its own name, or for want of one that of its first output.
 const std::string& name_of(const NodeProto& node);
 

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <array>
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "onnx/foreign_files.h"
 #include "onnx/model.h"
 #include "onnx/schema.h"
 
@@ -93,43 +93,6 @@ class Reader {
   int depth_ = 0;
 };
 
-struct Signature {
-  std::size_t offset;
-  std::string_view magic;
-  std::string_view explanation;
-};
-
-constexpr std::string_view kPickle =
-    "this is a Python pickle, probably a PyTorch checkpoint; export it to ONNX first, with torch.onnx.export";
-
-constexpr std::array kSignatures{
-    Signature{0, "version https://git-lfs",
-              "this is a Git LFS pointer and not the file itself; run `git lfs pull` in its repository"},
-    Signature{0, "PK\x03\x04",
-              "this is a zip archive, probably a PyTorch checkpoint; export it to ONNX first, with torch.onnx.export"},
-    Signature{0, "\x80\x02", kPickle},
-    Signature{0, "\x80\x04", kPickle},
-    Signature{0, "\x1f\x8b", "this is a gzip archive; unpack it first"},
-    Signature{0, "\x89HDF", "this is an HDF5 file, probably a Keras model; convert it to ONNX first"},
-    Signature{0, "\x93NUMPY", "this is a NumPy array, not an ONNX file; check the order of the arguments"},
-    Signature{0, "GGUF", "this is a GGUF file; get an ONNX export of the model"},
-    Signature{4, "TFL3", "this is a TensorFlow Lite model; convert it to ONNX first"},
-    Signature{4, "ORTM", "this is in ONNX Runtime's own format; use the ONNX model that it was made from"},
-    Signature{8, "{\"", "this is a safetensors file, which holds only weights; get an ONNX export of the model"},
-};
-
-std::string_view what_it_is(std::string_view text) {
-  if (text.empty()) return "the file is empty; download or export it again";
-  for (const Signature& signature : kSignatures) {
-    if (text.substr(std::min(signature.offset, text.size())).starts_with(signature.magic)) return signature.explanation;
-  }
-  const std::size_t first = text.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
-  if (first != std::string_view::npos && text[first] == '<') {
-    return "this is an HTML page, so the download probably failed; download the file again from its direct link";
-  }
-  return "the file is cut short or damaged, or is not ONNX; download or export it again";
-}
-
 template <Message T>
 T read_file(const Bytes& file, const std::string& path, bool (*is_whole)(const T&)) {
   const std::string_view name = path.empty() ? std::string_view("the model") : path;
@@ -142,7 +105,7 @@ T read_file(const Bytes& file, const std::string& path, bool (*is_whole)(const T
   } catch (const Error& error) {
     rethrow_in(name, error);
   }
-  if (!is_whole(message)) fail(ErrorCode::invalid_model, "{}: {}", name, what_it_is(text));
+  if (!is_whole(message)) fail(ErrorCode::invalid_model, "{}: {}", name, what_it_is(text, path));
   return message;
 }
 

@@ -10,12 +10,17 @@
 namespace ingot::onnx {
 
 inline constexpr std::int64_t kNewestOpset = 28;
+inline constexpr std::string_view kDefaultDomain = "ai.onnx";
+inline constexpr std::string_view kMicrosoft = "com.microsoft";
+/// TensorRT finds a plugin by its name alone, so exporters put its nodes in whatever domain they like.
+inline constexpr std::string_view kAnyDomain = "any";
 
 struct Operator {
   std::string_view name;
   /// The first opset whose definition the function follows. It follows all the later ones.
   std::int64_t since = 1;
   std::variant<Value (*)(Node&), Values (*)(Node&), Items (*)(Node&)> function;
+  std::string_view domain = kDefaultDomain;
 
   Items convert(Node& node) const;
 };
@@ -33,6 +38,8 @@ Operators indexing_operators();
 Operators linear_attention_operators();
 Operators loss_operators();
 Operators matrix_operators();
+Operators microsoft_operators();
+Operators microsoft_attention_operators();
 Operators ngram_operators();
 Operators normalization_operators();
 Operators optional_operators();
@@ -49,13 +56,16 @@ Operators shape_operators();
 Operators signal_operators();
 Operators slicing_operators();
 Operators string_operators();
+Operators tensorrt_detection_operators();
+Operators tensorrt_layer_operators();
+Operators tensorrt_sampling_operators();
 
-/// Those of the default domain, by name.
+/// Sorted by name and domain.
 const std::vector<Operator>& all_operators();
 
 bool is_default_domain(std::string_view domain);
 
-/// Throws `unsupported`, saying why, if there is none.
+/// `opset` is that of the default domain. Throws `unsupported`, saying why, if there is none.
 const Operator& find_operator(std::string_view domain, std::string_view name, std::int64_t opset);
 
 }  // namespace ingot::onnx

@@ -1,5 +1,6 @@
 // The Loop of onnx/nesting.h. The body is first written for the states as they start. Where it gives back another
 // size or form, that is made more general and the body is written again, until what goes in holds what comes out.
+// Each pass may give its strings in another table, so those that are collected pile up in a further state.
 #include <algorithm>
 
 #include "onnx/importer.h"
@@ -14,7 +15,8 @@ constexpr int kCarefulAttempts = 6;
 
 class LoopWriter {
  public:
-  LoopWriter(Importer& importer, const Repetition& loop) : importer_(importer), loop_(loop) {
+  LoopWriter(Importer& importer, const Repetition& loop)
+      : importer_(importer), loop_(loop), first_states_(loop.states) {
     for (const Item& state : loop.states) forms_.push_back(form_of(state));
     if (loop.identity != nullptr) varying_ = importer.varying_axes[loop.identity];
   }
@@ -25,9 +27,10 @@ class LoopWriter {
       const Items states = open_body();
       {
         const Importer::Inside inside(importer_, *body_);
-        pass_ = write_pass(body_->pass, states);
+        pass_ = write_pass(body_->pass, {states.begin(), states.begin() + std::ssize(loop_.states)});
       }
       if (!all_given(pass_.states) || !all_given(pass_.collected)) return {};
+      if (!pile_up_strings(states)) continue;
       if (!fill_blanks() && !generalise(states)) break;
     }
     if (loop_.identity != nullptr) importer_.varying_axes[loop_.identity] = varying_;
@@ -49,7 +52,7 @@ class LoopWriter {
     for (std::size_t state = 0; state < forms_.size(); ++state) {
       Form& form = forms_[state];
       Values inputs;
-      for (const Value part : encode(loop_.states[state], form)) {
+      for (const Value part : encode(first_states_[state], form)) {
         const bool is_elements = std::ssize(inputs) == (form.is_optional ? 1 : 0);
         Shape shape = part.shape();
         for (std::int64_t axis = 0; axis < part.rank(); ++axis) {
@@ -65,6 +68,29 @@ class LoopWriter {
       states.push_back(decode(parts, form));
     }
     return states;
+  }
+
+  /// Leaves, of the collected strings, their places in the pile. False if the body has no pile yet, and needs one.
+  bool pile_up_strings(const Items& states) {
+    const bool has_pile = states.size() > loop_.states.size();
+    if (has_pile) pass_.states.push_back(states.back());
+    for (Item& item : pass_.collected) {
+      if (item.kind == Kind::sequence) invalid("a scan output is a sequence, but must be a tensor");
+      if (!item.table) continue;
+      if (!has_pile) {
+        varying_.insert({forms_.size(), 1, 0});
+        first_states_.push_back(blank(importer_.graph(), {.element = DType::int64, .has_strings = true}));
+        first_states_.back().is_blank = false;
+        forms_.push_back(form_of(first_states_.back()));
+        return false;
+      }
+      Item& pile = pass_.states.back();
+      const Value places = iota(body_->graph, item.elements.size()) + number(body_->graph, pile.elements.size());
+      const Items both = in_one_table({pile, item});
+      pile = {.elements = ir::concat({both[0].elements, flattened(both[1].elements)}, 0), .table = both[0].table};
+      item.elements = reshape(places, item.elements.shape());
+    }
+    return true;
   }
 
   // What the body made of a blank state says nothing about the other states, so blanks come first.
@@ -139,15 +165,15 @@ class LoopWriter {
     }
     std::vector<Form> forms = forms_;
     for (const Item& item : pass_.collected) {
-      if (item.kind == Kind::sequence || item.table) unsupported("only tensors of numbers can be collected");
-      for (const Value part : encode(item, forms.emplace_back(Form{.kind = item.kind}))) {
+      for (const Value part :
+           encode({item.elements, item.kind, item.shapes}, forms.emplace_back(Form{.kind = item.kind}))) {
         Shape& shape = types.emplace_back(outside(part.type())).shape;
         shape.insert(shape.begin(), passes);
         outputs.push_back(part);
       }
     }
     const ir::op::Loop loop{body_->finish(outputs), std::ssize(first_parts_), {types, fresh_}};
-    return results_of(graph.add(loop, std::move(operands)), forms);
+    return with_collected_strings(results_of(graph.add(loop, std::move(operands)), forms));
   }
 
   Items results_of(const Values& results, const std::vector<Form>& forms) const {
@@ -166,8 +192,23 @@ class LoopWriter {
     return items;
   }
 
+  Items with_collected_strings(Items results) const {
+    const std::size_t count = loop_.states.size();
+    if (forms_.size() == count) return results;
+    const Item pile = results[count];
+    results.erase(results.begin() + std::ssize(loop_.states));
+    for (std::size_t i = 0; i < pass_.collected.size(); ++i) {
+      if (!pass_.collected[i].table) continue;
+      Item& result = results[count + i];
+      result.elements = gather(pile.elements, {result.elements}, 0);
+      result.table = pile.table;
+    }
+    return results;
+  }
+
   Importer& importer_;
   const Repetition& loop_;
+  Items first_states_;  ///< The loop's own, and then the pile of strings if there is one.
   std::vector<Form> forms_;
   VaryingAxes varying_;
   bool all_vary_ = false;

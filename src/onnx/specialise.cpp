@@ -104,11 +104,7 @@ ir::Graph specialise(const ir::Node& deferred, const std::vector<Tensor>& keys, 
   try {
     return convert(deferred, keys, evaluator);
   } catch (const Error& error) {
-    // The caller names the node too.
-    const std::string label = deferred.graph->describe(deferred.origins) + ": ";
-    std::string_view message = error.what();
-    if (message.starts_with(label)) message.remove_prefix(label.size());
-    fail(error.code() == ErrorCode::invalid_model ? ErrorCode::invalid_argument : error.code(), "{}", message);
+    fail(error.code() == ErrorCode::invalid_model ? ErrorCode::invalid_argument : error.code(), "{}", error.what());
   }
 }
 

@@ -65,7 +65,7 @@ class ScoreReader {
   std::optional<Scores> read(Value value, int steps = 0) {
     const Node& node = value.node();
     if (steps == kMostSteps) return std::nullopt;
-    if (node.is<op::MatMul>()) return Scores{.product = value, .shape = value.shape()};
+    if (node.is<op::MatMul>() && !ir::is_quantised(node.op)) return Scores{.product = value, .shape = value.shape()};
     // Where the mask's length has a name of its own, the scores are broadcast to it. That cannot stretch them if the
     // values, which must fit the result, have as many rows as there were keys.
     const bool only_renames = keys_ && size_before<op::Broadcast>(value, -1) == keys_;
@@ -195,7 +195,7 @@ Value distinct_heads(Value x) {
 }
 
 Value recognise(const Site& site) {
-  if (!site.old.is<op::MatMul>()) return {};
+  if (!site.old.is<op::MatMul>() || ir::is_quantised(site.old.op)) return {};
   const std::optional<Weights> weights = read_weights(site, site.inputs[0]);
   if (!weights || leading_axes(site.inputs[0].shape()) != leading_axes(site.old.results[0].shape)) return {};
   ScoreReader reader(site);

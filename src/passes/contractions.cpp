@@ -34,7 +34,8 @@ std::optional<Affine> as_affine(const Site& site, Value value) {
     affine = {value.node().inputs[0], value.node().inputs[1]};
   }
   const Node& node = affine.contraction.node();
-  if (!ir::is_contraction(node.op) || node.inputs[1].constant() == nullptr || node.results[0].shape != value.shape()) {
+  if (!ir::is_contraction(node.op) || ir::is_quantised(node.op) || node.inputs[1].constant() == nullptr ||
+      node.results[0].shape != value.shape()) {
     return std::nullopt;
   }
   return site.is_shared(value) || site.is_shared(affine.contraction) ? std::nullopt : std::optional(affine);
@@ -72,7 +73,7 @@ Value with_padding(const Site& site, op::Conv conv) {
     conv.window.before[axis] = conv.window.before[axis] + pad->before[axis + 1];
     conv.window.after[axis] = conv.window.after[axis] + pad->after[axis + 1];
   }
-  return ir::conv(padded.node().inputs[0], site.inputs[1], conv);
+  return ir::conv(padded.node().inputs[0], site.inputs[1], conv, site.inputs.size() > 2 ? site.inputs[2] : Value());
 }
 
 /// Windows that tile the input are the rows of a matrix.
@@ -86,6 +87,8 @@ Value as_patches(const Site& site, const op::Conv& conv) {
       element_count(window.size) == 1) {
     return {};
   }
+  const Value scales = site.inputs.size() > 2 ? site.inputs[2] : Value();
+  if (scales && scales.size() != scales.dim(0)) return {};
   Shape tiled{x.dim(0)};
   Axes order{0};
   for (std::int64_t axis = 0; axis < count; ++axis) {
@@ -102,10 +105,33 @@ Value as_patches(const Site& site, const op::Conv& conv) {
   const auto fold = [&](Value value) { return folded(value, site.context.evaluator); };
   const Value weights = ir::reshape(fold(ir::to_channels_first(site.inputs[1])), {result.back(), rows.back()});
   return ir::matmul(ir::reshape(ir::transpose(ir::reshape(x, tiled), order), rows),
-                    fold(ir::transpose(weights, {1, 0})));
+                    fold(ir::transpose(weights, {1, 0})), {.quantised = conv.quantised},
+                    scales ? fold(ir::reshape(scales, {1, scales.size()})) : Value());
+}
+
+/// Gemm takes matrices, so exporters merge the leading axes before it and split them after it, which parts it from its
+/// tail.
+Value with_leading_axes(const Site& site, Value value, const Shape& shape) {
+  const Node& node = value.node();
+  if (site.is_shared(value) || value.rank() != 2 || shape.size() <= 2 || shape.back() != value.dim(-1)) return {};
+  Values operands = node.inputs;
+  if (node.is<op::MatMul>()) {
+    if (operands[1].constant() == nullptr || (operands[0].as<op::Reshape>() == nullptr && !ir::is_quantised(node.op)))
+      return {};
+    Shape split = shape;
+    split.back() = operands[0].dim(-1);
+    operands[0] = ir::reshape(operands[0], split);
+  } else {
+    const bool is_affine = (node.is(Fn::add) || node.is(Fn::mul)) && is_per_channel(operands[1]);
+    if (!is_affine && !(node.is(Fn::cast) && operands[0].element() == DType::int32)) return {};
+    if (operands[0].shape() != value.shape()) return {};
+    if (operands[0] = with_leading_axes(site, operands[0], shape); !operands[0]) return {};
+  }
+  return ir::build(site.graph, node.op, operands)[0];
 }
 
 Value absorb(const Site& site) {
+  if (const auto* reshape = site.old.as<op::Reshape>()) return with_leading_axes(site, site.inputs[0], reshape->shape);
   if (site.old.is(Fn::add) || site.old.is(Fn::mul) || site.old.is(Fn::div)) return into_weights(site);
   const auto* conv = site.old.as<op::Conv>();
   if (conv == nullptr) return {};

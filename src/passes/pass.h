@@ -55,13 +55,19 @@ Graph apply(const Graph& graph, Context& context, const Rule& rule);
 /// For each value id, how many operands and outputs it is.
 std::vector<int> count_readers(const Graph& graph);
 
+/// Changes how the outputs' sizes are written, so it is not for a graph inside a node.
+Graph unify_sizes(const Graph& graph);
+/// Must see the graph before its constants are folded.
+Graph recognise_quantised(const Graph& graph, Context& context);
+Graph shorten_quantising(const Graph& graph, Context& context);
 Graph simplify(const Graph& graph, Context& context);
 Graph recognise_functions(const Graph& graph, Context& context);
 Graph recognise_attention(const Graph& graph, Context& context);
 Graph sink_transposes(const Graph& graph, Context& context);
 Graph drop_trivial_transposes(const Graph& graph, Context& context);
 Graph fold_into_contractions(const Graph& graph, Context& context);
+Graph cut_before_joining(const Graph& graph, Context& context);
+Graph split_gates(const Graph& graph, Context& context);
 Graph merge_projections(const Graph& graph, Context& context);
-Graph lower_precision(const Graph& graph, Context& context);
 
 }  // namespace ingot::passes

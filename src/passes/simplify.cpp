@@ -45,8 +45,14 @@ class Simplifier {
   Value run() const {
     if (const auto* map = site_.old.as<op::Map>()) return simple_map(*map, site_.inputs);
     // An outer product adds nothing up. As a Map it keeps its precision, which the angles of rotary embeddings need.
-    if (site_.old.is<op::MatMul>() && site_.inputs[0].dim(-1) == 1) {
+    if (site_.old.is<op::MatMul>() && !ir::is_quantised(site_.old.op) && site_.inputs[0].dim(-1) == 1) {
       return spread(unbroadcast(site_.inputs[0]) * unbroadcast(site_.inputs[1]));
+    }
+    if (const Value taken = as_slice()) return fold(taken);
+    if (const Value repeated = as_repeats()) return fold(repeated);
+    if (const Value source = site_.old.is<op::ArgReduce>() ? argument_of(site_.inputs[0], Fn::cast) : Value();
+        source && is_float(source.element()) && holds_every(site_.inputs[0].element(), source.element())) {
+      return ir::build(site_.graph, site_.old.op, {source})[0];
     }
     if (site_.inputs.size() == 1 && site_.inputs[0].as<op::Broadcast>() != nullptr) {
       if (const Value viewed = view_of_source(unbroadcast(site_.inputs[0]))) return spread(viewed);
@@ -58,6 +64,37 @@ class Simplifier {
   Value fold(Value value) const { return folded(value, evaluator_); }
   Value spread(Value value) const { return ir::broadcast_to(fold(value), site_.old.results[0].shape); }
   Value number(Value like, double value) const { return ir::scalar(site_.graph, like.element(), value); }
+
+  /// A Gather of one known element of an axis, as a view.
+  Value as_slice() const {
+    const auto* gather = site_.old.as<op::Gather>();
+    const Tensor* index = gather != nullptr && site_.inputs.size() == 2 ? site_.inputs[1].constant() : nullptr;
+    if (index == nullptr || index->size() != 1) return {};
+    const Dim& size = site_.inputs[0].dim(gather->axis);
+    const std::int64_t place = int_at(*index, 0);
+    if (place >= size.least() || place < -size.least()) return {};
+    const Value taken = ir::slice(site_.inputs[0], gather->axis, place < 0 ? size + place : Dim(place), 1);
+    return ir::reshape(taken, site_.old.results[0].shape);
+  }
+
+  /// A Gather that takes each element of an axis several times in a row, as upsampling does, as a view.
+  Value as_repeats() const {
+    const auto* gather = site_.old.as<op::Gather>();
+    const Tensor* index = gather != nullptr && site_.inputs.size() == 2 ? site_.inputs[1].constant() : nullptr;
+    if (index == nullptr || index->shape().size() != 1) return {};
+    const Value x = site_.inputs[0];
+    const Dim& size = x.dim(gather->axis);
+    if (!size.is_constant() || size == 0 || index->size() == 0 || index->size() % size.constant() != 0) return {};
+    const std::int64_t times = index->size() / size.constant();
+    for (std::int64_t place = 0; place < index->size(); ++place) {
+      if (int_at(*index, place) != place / times) return {};
+    }
+    Shape shape = x.shape();
+    shape.insert(shape.begin() + gather->axis + 1, 1);
+    const Value opened = ir::reshape(x, shape);
+    shape[gather->axis + 1] = times;
+    return ir::reshape(ir::broadcast_to(opened, shape), site_.old.results[0].shape);
+  }
 
   /// This view, taken before the Broadcast instead of after it.
   Value view_of_source(Value source) const {

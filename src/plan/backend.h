@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,7 +31,7 @@ enum class Role {
   row,        ///< Reduce, Softmax or Norm. Those in one region share their operand's shape and their axes, and the
               ///< region's result is a reshape of a value of that shape or of the reduced one.
   anchor,     ///< Starts a region, which may go on with Maps of its result's shape.
-  alone,      ///< Always a region of its own.
+  alone,      ///< A region of its own, unless it takes a tail.
 };
 
 /// The memory of one launch.
@@ -40,7 +41,8 @@ struct Buffers {
   void* workspace = nullptr;
 };
 
-/// A tactic at concrete sizes, used by one thread at a time. Results never overlap operands, and are never all empty.
+/// A tactic at concrete sizes, used by one thread at a time. Results are never all empty, and but for Append's they
+/// never overlap operands.
 class Launch {
  public:
   virtual ~Launch() = default;
@@ -54,7 +56,7 @@ class Tactic {
   virtual ~Tactic() = default;
   /// The form in which launches want a weight. Host memory in and out; called from several threads.
   virtual Tensor pack(std::size_t /*operand*/, const Tensor& weight) const { return weight; }
-  /// Never compiles.
+  /// Never compiles. A count is bound to its largest value.
   virtual std::unique_ptr<Launch> bind(const Bindings& bindings) const = 0;
   /// The entries of the store that `make` needs to make it again without compiling.
   virtual std::vector<std::string> stored_keys() const { return {}; }
@@ -77,12 +79,14 @@ struct Call {
   void* workspace = nullptr;
   /// Names the model's nodes in an error. Outlives the queue.
   const std::string* label = nullptr;
+  /// The calls that must have ended first, by their positions, if that is not simply the one before.
+  std::optional<std::vector<std::size_t>> follows = {};
 };
 
 class Recording {
  public:
   virtual ~Recording() = default;
-  /// Says that the addresses in the call at `index` have been changed.
+  /// Says that the call at `index` has been given other addresses or another launch.
   virtual void update(std::size_t index) = 0;
   /// Starts all the calls, in order, on the queue that recorded them.
   virtual void replay() = 0;
@@ -106,6 +110,8 @@ class Queue {
   virtual Memory allocate(std::size_t bytes) = 0;
   /// The same, but for the caller to keep: it is dropped only after a `wait`, however much later.
   virtual Memory allocate_for_caller(std::size_t bytes) { return allocate(bytes); }
+  /// A little host memory that launches can write, and that the host reads after a `wait` with no copy.
+  virtual Memory allocate_shared(std::size_t bytes) { return allocate(bytes); }
   /// Waits for all that was queued, and throws any error that it met.
   virtual void wait() = 0;
   /// The microseconds that the device spends on what `work` queues. `cold` empties the device's cache first.
@@ -115,6 +121,11 @@ class Queue {
   virtual void* own_stream() const { return nullptr; }
   /// Sends later work to `stream`, ordered after the earlier work.
   virtual void use_stream(void* /*stream*/) {}
+  /// Whether the caller is capturing that stream into a graph. Then `wait` throws, until `leave_capture`.
+  virtual bool is_captured() const { return false; }
+  virtual void leave_capture() noexcept {}
+  /// Lets other code queue on the stream that is in use.
+  virtual void lend_stream(const std::function<void(void*)>& work) { work(nullptr); }
 };
 
 struct Device {
@@ -122,9 +133,16 @@ struct Device {
   std::string description;  ///< "NVIDIA H100 80GB HBM3 (sm_90a)"
   std::string fingerprint;  ///< What the tuner's answers depend on.
   Location location;
-  bool is_present = true;  ///< False for a target that can be planned for but not run.
-  bool is_tuned = false;   ///< Whether bids are timed.
-  bool has_half = true;    ///< If not, 16-bit floats are widened; it must still cast from and to them.
+  bool is_present = true;      ///< False for a target that can be planned for but not run.
+  bool is_tuned = false;       ///< Whether bids are timed.
+  bool runs_branches = false;  ///< Whether calls that do not depend on each other can run side by side.
+  bool has_half = true;        ///< If not, 16-bit floats are widened; it must still cast from and to them.
+  /// Whether a launch costs so much that cheap work with small readers is better repeated in each.
+  bool repeats_cheap_work = false;
+  /// Whether a group with rows may have its result's codes as a second result.
+  bool rows_store_codes_too = false;
+  /// Whether the scales of codes are operands, so that layers which differ only in them are one region.
+  bool reads_scales = false;
   /// Whether anchors keep the addresses that they were recorded with, so must not touch a stage's inputs and outputs.
   bool anchors_need_fixed_addresses = false;
   /// A convolution's input channels are padded to a multiple of this many bytes, or to half of it if they fit.
@@ -132,6 +150,11 @@ struct Device {
   // For estimates.
   double launch_microseconds = 1;
   double bytes_per_microsecond = 2e4;
+  /// If it is planned as any device of this architecture would be, by rank and with the answers stored.
+  std::string target = {};
+
+  /// How an engine's file names it.
+  const std::string& planned_as() const { return target.empty() ? description : target; }
 };
 
 /// Thread-safe.
@@ -148,7 +171,16 @@ class Backend {
     return false;
   }
 
-  /// May be empty only for an anchor with Maps after it. A region may be nothing but views or an `identity`.
+  /// Whether to offer this anchor with a head, or with its result moved. Such a region may touch the caller's memory.
+  virtual bool fuses_freely(const ir::Node& /*anchor*/) const { return false; }
+
+  /// Whether the region of this node of role `alone` may go on as an anchor's does.
+  virtual bool takes_tail(const ir::Node& /*node*/) const { return false; }
+
+  /// Whether it can compute the node while these symbols are known only on the device; see plan/counts.h.
+  virtual bool reads_counts(const ir::Node& /*node*/, const SymbolNames& /*counts*/) const { return false; }
+
+  /// May be empty only for an anchor with other nodes. A region may be nothing but views or an `identity`.
   virtual std::vector<Bid> bid(const Region& region) = 0;
   /// Null if the recipe does not work here, as when another version of a library wrote it.
   virtual std::unique_ptr<Tactic> make(const Region& region, const std::string& recipe) = 0;
@@ -161,6 +193,10 @@ class Backend {
 struct BackendOptions {
   std::shared_ptr<Store> store;
   Log log{};
+  /// Whether a kernel may start before the one before it ends. Tests turn it off, to find races by the difference.
+  bool overlaps_launches = true;
+  /// Those of the engine's file. A GPU that is not among them, but whose architecture is, is planned as that.
+  std::vector<std::string> built_for = {};
 };
 
 }  // namespace ingot::plan

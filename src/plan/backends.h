@@ -30,5 +30,7 @@ std::shared_ptr<Backend> open_cuda(int ordinal, const BackendOptions& options);
 /// For a GPU that need not be there, such as "sm_86": it plans and compiles, but cannot run.
 std::shared_ptr<Backend> open_cuda_target(const std::string& architecture, const BackendOptions& options);
 std::vector<Finding> examine_cuda();
+/// Each GPU, by its number. None if there is no driver. It makes no context, and loads nothing but the driver.
+std::vector<Finding> list_gpus();
 
 }  // namespace ingot::plan

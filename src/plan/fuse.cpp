@@ -4,10 +4,13 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "ir/text.h"
+#include "ir/traits.h"
 
 namespace ingot::plan {
 namespace {
@@ -17,7 +20,6 @@ using ir::Node;
 using ir::Value;
 namespace op = ir::op;
 
-constexpr std::size_t kLongestEpilogue = 16;
 // In operands read, which bounds both a kernel's parameters and its compile time.
 constexpr std::size_t kLargestGroup = 96;
 // Below this many elements a launch costs more than any repeated arithmetic.
@@ -26,24 +28,36 @@ constexpr std::int64_t kSmallKernel = 1 << 16;
 /// Copies the members, and the views and scalars below them, into a region's graph.
 class Extractor {
  public:
-  Extractor(const std::vector<Role>& roles, Cut& cut, Region& region) : roles_(roles), cut_(cut), region_(region) {}
+  Extractor(const std::vector<Role>& roles, Cut& cut, Region& region, bool reads_scales)
+      : roles_(roles), cut_(cut), region_(region), reads_scales_(reads_scales) {}
 
+  const Node& add_member(const Node& node, bool is_anchor) {
+    members_.insert(node.id);
+    return add(node, is_anchor);
+  }
+
+  void add_count(const Node& read_dim) { region_.graph.append(read_dim.op, {inner(read_dim.inputs[0], true)}); }
+
+  ir::Origins origins() const { return {origins_.begin(), origins_.end()}; }
+
+ private:
   const Node& add(const Node& node, bool for_anchor) {
     ir::Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(inner(input, for_anchor));
+    for (const Value input : node.inputs) {
+      const bool is_scale = reads_scales_ && node.is(Fn::mul) && input.constant() != nullptr && input.size() == 1;
+      inputs.push_back(inner(input, for_anchor || is_scale));
+    }
     origins_.insert(node.origins.begin(), node.origins.end());
     const Node& copy = region_.graph.append(node.op, std::move(inputs));
     if (!for_anchor || roles_[node.id] != Role::view) values_[node.first_value] = copy.result();
     return copy;
   }
 
-  ir::Origins origins() const { return {origins_.begin(), origins_.end()}; }
-
- private:
   // Each operand of the region's anchor is an input of its own, so that a tactic can pack it without regard to other
   // readers.
   Value inner(Value value, bool for_anchor) {
-    if (const auto found = values_.find(value.id()); !for_anchor && found != values_.end()) return found->second;
+    const auto found = values_.find(value.id());
+    if (found != values_.end() && (!for_anchor || members_.contains(value.node().id))) return found->second;
     const Tensor* constant = value.constant();
     if (roles_[value.node().id] == Role::view || (constant != nullptr && constant->size() == 1 && !for_anchor)) {
       return add(value.node(), for_anchor).result();
@@ -59,7 +73,9 @@ class Extractor {
   const std::vector<Role>& roles_;
   Cut& cut_;
   Region& region_;
+  bool reads_scales_;
   std::map<std::size_t, Value> values_;
+  std::set<std::size_t> members_;
   std::set<std::int32_t> origins_;
 };
 
@@ -197,76 +213,162 @@ class Fuser::Grouping {
 };
 
 Fuser::Fuser(const ir::Graph& graph, const Backend& backend)
-    : graph_(graph),
-      fixed_addresses_(backend.device().anchors_need_fixed_addresses),
-      users_(ir::users_of(graph)),
-      is_output_(graph.value_count()) {
+    : graph_(graph), backend_(backend), users_(ir::users_of(graph)), is_output_(graph.value_count()) {
   for (const Node* node : graph.nodes()) {
-    roles_.push_back(node->is<op::Input>() || node->is<op::Constant>() ? Role::declined : backend.role(*node));
+    const bool is_work = !ir::is_one_of<op::Input, op::Constant, op::ReadDim>(node->op);
+    roles_.push_back(is_work ? backend.role(*node) : Role::declined);
+    if (const auto* read = node->as<op::ReadDim>()) counts_[read->symbol.symbol()->name] = node;
   }
   for (const ir::Output& output : graph.outputs()) is_output_[output.value.id()] = true;
+  find_tails();
+  leave_codes_to_tails();
 }
 
-bool Fuser::extends_anchor(const Node& node, const Node& anchor) const {
-  if (roles_[node.id] != Role::pointwise || !node.is<op::Map>() || node.is(Fn::identity)) return false;
-  if (node.results[0].shape != anchor.results[0].shape) return false;
-  if (!fixed_addresses_) return true;
-  return !is_output_[node.first_value] && std::none_of(node.inputs.begin(), node.inputs.end(), [&](Value input) {
-    while (roles_[input.node().id] == Role::view && !input.node().inputs.empty()) input = input.node().inputs[0];
-    return input.as<op::Input>() != nullptr;
-  });
-}
-
-std::vector<std::vector<Cut>> Fuser::propose_anchors() const {
-  std::vector<std::vector<Cut>> proposals;
-  std::vector<bool> is_claimed(graph_.nodes().size());
-  // Where two anchors meet, as at a residual sum, the later one gets the rest.
-  for (auto anchor = graph_.nodes().rbegin(); anchor != graph_.nodes().rend(); ++anchor) {
-    if (roles_[(*anchor)->id] != Role::anchor) continue;
-    std::vector<Cut> cuts;
-    std::vector<const Node*> members;
-    std::set<std::size_t> waiting;  // Readers of members that are not members themselves.
-    for (const Node* node = *anchor; members.size() <= kLongestEpilogue;) {
-      members.push_back(node);
-      waiting.erase(node->id);
-      if (waiting.empty()) cuts.push_back(cut(members));
-      for (const Node* user : users_[node->first_value]) waiting.insert(user->id);
-      if (is_output_[node->first_value] || waiting.empty()) break;
-      node = graph_.nodes()[*waiting.begin()];
-      if (is_claimed[node->id] || !extends_anchor(*node, **anchor)) break;
-    }
-    for (const Node* member : cuts.back().members) is_claimed[member->id] = true;
-    proposals.emplace_back(cuts.rbegin(), cuts.rend());
+std::vector<bool> Fuser::members_of(const std::vector<Cut>& cuts) const {
+  std::vector<bool> is_member(graph_.nodes().size());
+  for (const Cut& cut : cuts) {
+    for (const Node* member : cut.members) is_member[member->id] = true;
   }
-  return proposals;
+  return is_member;
+}
+
+std::vector<Fuser::Nodes> Fuser::group(const std::vector<bool>& is_taken) const {
+  return Grouping(*this).run(is_taken);
+}
+
+/// Removes the groups that are not worth a launch, and gives roles in which their members are views. Their work is
+/// exact, or nearly, so that all the readers see the same values.
+std::vector<Role> Fuser::repeat_in_readers(std::vector<Nodes>& groups) const {
+  std::vector<Role> roles = roles_;
+  std::vector<std::size_t> group_of(roles.size(), groups.size());
+  for (std::size_t index = 0; index < groups.size(); ++index) {
+    const Nodes& members = groups[index];
+    const auto is_pointwise = [&](const Node* node) { return roles[node->id] == Role::pointwise; };
+    if (!std::all_of(members.begin(), members.end(), is_pointwise)) continue;
+    if (members.back()->result().size().usual() > kSmallKernel) continue;
+    for (const Node* member : members) group_of[member->id] = index;
+  }
+  std::vector<std::size_t> operands;  // Those that each group reads, with all that it repeats.
+  for (const Nodes& members : groups) {
+    operands.push_back(0);
+    for (const Node* member : members) operands.back() += member->inputs.size();
+  }
+
+  const auto is_repeatable = [&](const Node* node) {
+    return roles[node->id] == Role::pointwise && !node->is(Fn::identity) && !is_output_[node->first_value] &&
+           (!node->is<op::Map>() || is_cheap(*node) || is_integer(node->results[0].element));
+  };
+  // The groups are in order from the outputs up.
+  for (std::size_t index = groups.size(); index-- > 0;) {
+    if (!std::all_of(groups[index].begin(), groups[index].end(), is_repeatable)) continue;
+    std::map<std::size_t, std::size_t> added;
+    for (Nodes read{groups[index].back()}; !read.empty() && !added.contains(groups.size());) {
+      const Node* source = read.back();
+      read.pop_back();
+      for (const Node* user : users_[source->first_value]) {
+        if (roles[user->id] == Role::view) {
+          read.push_back(user);
+        } else {
+          added[group_of[user->id]] += operands[index];
+        }
+      }
+    }
+    const auto has_room = [&](const auto& entry) {
+      return entry.first < groups.size() && operands[entry.first] + entry.second <= kLargestGroup;
+    };
+    if (added.empty() || !std::all_of(added.begin(), added.end(), has_room)) continue;
+    for (const auto& [reader, count] : added) operands[reader] += count;
+    for (const Node* member : std::exchange(groups[index], {})) roles[member->id] = Role::view;
+  }
+  std::erase(groups, Nodes{});
+  return roles;
+}
+
+/// The node whose result the group quantises, if all else that it reads is constant.
+const Node* Fuser::quantised_by(const Nodes& members) const {
+  if (!members.back()->is(Fn::quantize)) return nullptr;
+  const Node* source = nullptr;
+  for (const Node* member : members) {
+    if (!member->is<op::Map>()) return nullptr;
+    for (const Value input : member->inputs) {
+      if (input.constant() != nullptr || std::count(members.begin(), members.end(), &input.node()) != 0) continue;
+      if ((source != nullptr && source != &input.node()) || input.shape() != members.back()->results[0].shape)
+        return nullptr;
+      source = &input.node();
+    }
+  }
+  return source;
+}
+
+/// Removes the groups that only quantise the result of a group with rows, and gives them by that result. A norm that
+/// feeds both a product and a residual sum is then one launch.
+std::map<const Node*, Fuser::Nodes> Fuser::take_quantisers(std::vector<Nodes>& groups) const {
+  std::map<const Node*, Nodes> quantisers;
+  if (!backend_.device().rows_store_codes_too) return quantisers;
+  std::set<const Node*> free_results;
+  for (const Nodes& members : groups) {
+    const auto spans_result = [&](const Node* node) {
+      return roles_[node->id] == Role::row && node->inputs[0].shape() == members.back()->results[0].shape;
+    };
+    if (!members.back()->is(Fn::identity) && std::any_of(members.begin(), members.end(), spans_result))
+      free_results.insert(members.back());
+  }
+  for (Nodes& members : groups) {
+    const Node* source = quantised_by(members);
+    if (free_results.erase(source) != 0) quantisers[source] = std::exchange(members, {});
+  }
+  std::erase(groups, Nodes{});
+  return quantisers;
 }
 
 std::vector<Cut> Fuser::group_rest(const std::vector<Cut>& taken) const {
-  std::vector<bool> is_taken(graph_.nodes().size());
-  for (const Cut& cut : taken) {
-    for (const Node* member : cut.members) is_taken[member->id] = true;
-  }
+  std::vector<Nodes> groups = group(members_of(taken));
+  std::map<const Node*, Nodes> quantisers = take_quantisers(groups);
+  const std::vector<Role> roles = backend_.device().repeats_cheap_work ? repeat_in_readers(groups) : roles_;
   std::vector<Cut> cuts;
-  for (auto& members : Grouping(*this).run(is_taken)) cuts.push_back(cut(std::move(members)));
+  cuts.reserve(groups.size());
+  for (const Nodes& members : groups) cuts.push_back(cut(members, roles, false, quantisers[members.back()]));
   return cuts;
 }
 
-Cut Fuser::cut(std::vector<const Node*> members) const {
+Cut Fuser::cut(Nodes members, const std::vector<Role>& roles, bool moves_result, const Nodes& quantiser) const {
+  Cut blank{.members = std::move(members)};
+  const Node& last = *blank.members.back();
+  for (int index = 0; index < std::ssize(last.results); ++index) blank.results.push_back(last.result(index));
+  blank.members.insert(blank.members.end(), quantiser.begin(), quantiser.end());
+  if (!quantiser.empty()) blank.results.push_back(quantiser.back()->result());
+
+  Cut plain = extract(blank, roles, moves_result, {});
+  if (counts_.empty()) return plain;
+  Nodes read_dims;
+  for (const Symbol& symbol : ir::symbols_of(plain.region->graph)) {
+    if (const auto count = counts_.find(symbol.name); count != counts_.end()) read_dims.push_back(count->second);
+  }
+  return read_dims.empty() ? plain : extract(std::move(blank), roles, moves_result, read_dims);
+}
+
+Cut Fuser::extract(Cut cut, const std::vector<Role>& roles, bool moves_result, const Nodes& read_dims) const {
   auto region = std::make_shared<Region>();
-  Cut cut{.members = std::move(members)};
-  Extractor extractor(roles_, cut, *region);
-  const Node* last = nullptr;
+  const auto has_codes = [](const Node* node) { return node->is(Fn::quantize) || ir::is_quantised(node->op); };
+  Extractor extractor(roles, cut, *region,
+                      backend_.device().reads_scales && std::any_of(cut.members.begin(), cut.members.end(), has_codes));
+  for (const Node* read_dim : read_dims) extractor.add_count(*read_dim);
   for (const Node* member : cut.members) {
     const Role role = roles_[member->id];
-    last = &extractor.add(*member, role == Role::anchor || role == Role::alone);
-    if (role == Role::anchor || role == Role::alone) region->anchor = last;
+    const Node& copy = extractor.add_member(*member, role == Role::anchor || role == Role::alone);
+    for (const Value result : cut.results) {
+      if (&result.node() != member) continue;
+      region->graph.add_output(fmt::format("y{}", region->graph.outputs().size()),
+                               copy.result(static_cast<int>(result.id() - member->first_value)));
+    }
+    if (role != Role::anchor && role != Role::alone) continue;
+    region->anchor = &copy;
+    region->has_head = member != cut.members.front();
   }
-  for (std::size_t index = 0; index < last->results.size(); ++index) {
-    region->graph.add_output(fmt::format("y{}", index), last->result(static_cast<int>(index)));
-  }
+  region->moves_result = moves_result;
   std::string text = ir::to_text(region->graph);
   for (const bool is_weight : region->is_weight) text += is_weight ? 'w' : 'x';
-  region->key = digest(text);
+  region->key = digest(moves_result ? text + " moved" : text);
   cut.origins = extractor.origins();
   cut.region = std::move(region);
   return cut;

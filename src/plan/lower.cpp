@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "base/dtype.h"
@@ -9,7 +10,9 @@
 #include "ir/builder.h"
 #include "ir/decompose.h"
 #include "ir/nested.h"
+#include "ir/quantised.h"
 #include "ir/rewrite.h"
+#include "ir/traits.h"
 
 namespace ingot::plan {
 namespace {
@@ -22,6 +25,8 @@ namespace op = ir::op;
 
 // A kernel takes each part as a parameter.
 constexpr std::size_t kMostConcatParts = 32;
+// A GPU's memory is scarce, so it expands all but small weights on every run.
+constexpr std::int64_t kLeastCompressed = 1 << 16;
 
 template <class Predicate>
 bool any_node(const Graph& graph, const Predicate& predicate) {
@@ -30,10 +35,26 @@ bool any_node(const Graph& graph, const Predicate& predicate) {
 
 bool makes_half(const Node& node) { return !node.results.empty() && is_half(node.results[0].element); }
 
+/// By value id, whether it is only on its way into 16-bit arithmetic. That is not rounded, so neither need it be.
+std::vector<bool> mere_operands(const Graph& graph) {
+  std::vector<bool> is_operand(graph.value_count(), true);
+  for (const ir::Output& output : graph.outputs()) is_operand[output.value.id()] = false;
+  for (const Node* each : std::views::reverse(graph.nodes())) {
+    const Node& node = *each;
+    const bool computes =
+        ir::is_contraction(node.op) || ir::is_composite(node.op) ||
+        (node.is<op::Map>() && !node.is(ir::Fn::cast) && !node.is(ir::Fn::identity) && !node.is(ir::Fn::select));
+    if (makes_half(node) && (computes || (node.results.size() == 1 && is_operand[node.first_value]))) continue;
+    for (const Value input : node.inputs) is_operand[input.id()] = false;
+  }
+  return is_operand;
+}
+
 // Inputs and outputs keep their types, so a value is narrow in the new graph only if it is an Input or an output.
 Graph widen(const Graph& graph) {
   std::vector<bool> is_output(graph.value_count());
   for (const ir::Output& output : graph.outputs()) is_output[output.value.id()] = true;
+  const std::vector<bool> is_operand = mere_operands(graph);
   return ir::rewrite(graph, [&](Graph& into, const Node& old, Values inputs) -> Values {
     if (old.is<op::Input>() || old.is<op::ReadDim>()) return {};
     if (ir::is_nested(old.op)) {
@@ -48,7 +69,8 @@ Graph widen(const Graph& graph) {
     if (const auto* constant = old.as<op::Constant>()) {
       results = {ir::constant(into, converted(constant->value, DType::float32))};
     } else if (old.is(ir::Fn::cast)) {
-      results = {ir::cast(ir::cast(inputs[0], old.results[0].element), DType::float32)};
+      results = {ir::cast(is_operand[old.first_value] ? inputs[0] : ir::cast(inputs[0], old.results[0].element),
+                          DType::float32)};
     } else if (const auto* map = old.as<op::Map>()) {
       results = ir::build(into, op::Map{map->function, DType::float32}, inputs);
     } else {
@@ -78,7 +100,10 @@ Tensor with_padded_channels(const Tensor& weights, std::int64_t channels) {
 // each run must start at a whole vector.
 Values pad_channels(op::Conv conv, const Values& inputs, std::int64_t channel_bytes) {
   const Tensor* weights = inputs[1].constant();
-  if (channel_bytes == 0 || conv.groups != 1 || weights == nullptr || weights->size() == 0) return {};
+  if (channel_bytes == 0 || conv.groups != 1 || weights == nullptr || weights->size() == 0 || inputs.size() > 2)
+    return {};
+  // One position of a few images is no work for tensor cores.
+  if (inputs[0].size() == inputs[0].dim(0) * inputs[0].dim(-1)) return {};
   const std::int64_t multiple = channel_bytes / static_cast<std::int64_t>(size_of(weights->type()));
   const std::int64_t channels = weights->shape().back();
   const bool takes_half = channels <= multiple / 2 && !conv.window.size.empty() && conv.window.strides.back() % 2 == 0;
@@ -133,6 +158,18 @@ Graph lower(const Graph& portable, const Backend& backend, const Log& log) {
   const bool must_widen = !device.has_half && any_node(portable, makes_half);
   if (must_widen) log.notice(fmt::format("{} has no 16-bit arithmetic, so it computes in float32", device.name));
   Graph graph = must_widen ? widen(portable) : ir::without_dead_nodes(portable);
+
+  const auto is_declined_product = [&](const Node& node) {
+    return ir::is_quantised(node.op) && backend.role(node) == Role::declined;
+  };
+  if (any_node(graph, is_declined_product)) {
+    graph = ir::rewrite(graph, [&](Graph&, const Node& old, const Values& inputs) {
+      return is_declined_product(old)
+                 ? Values{ir::widened_product(
+                       old.op, inputs, !device.location.on_host() && old.inputs[1].size().usual() >= kLeastCompressed)}
+                 : Values{};
+    });
+  }
 
   const auto is_declined_composite = [&](const Node& node) {
     return ir::is_composite(node.op) && backend.role(node) == Role::declined;

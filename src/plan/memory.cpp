@@ -1,6 +1,9 @@
 #include "plan/memory.h"
 
+#include <algorithm>
+#include <bit>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -9,6 +12,7 @@ namespace ingot::plan {
 namespace {
 
 constexpr std::size_t kAlignment = 256;
+constexpr std::size_t kLeastRoom = 16384;
 // No machine has this much, and sums of such sizes cannot overflow.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 44;
 
@@ -75,30 +79,38 @@ std::size_t bytes_of(const ir::Type& type, const Bindings& bindings) {
   return elements * size_of(type.element);
 }
 
-ArenaLayout lay_out_arena(const Stage& stage, const Bindings& bindings,
-                          const std::vector<std::size_t>& workspace_bytes) {
+ArenaLayout lay_out_arena(const Stage& stage, const Bindings& bindings, const std::vector<std::size_t>& workspace_bytes,
+                          const ArenaOptions& options) {
+  std::vector<std::size_t> ends(stage.steps.size());  // For each step, the last that may run beside it.
+  std::iota(ends.begin(), ends.end(), 0);
+  for (const Fork& fork : options.forks) std::fill_n(ends.data() + fork.first, fork.needs.size(), fork.end() - 1);
   std::vector<std::size_t> last_step(stage.temporaries.size());
   for (std::size_t step = 0; step < stage.steps.size(); ++step) {
     for (const auto* buffers : {&stage.steps[step].results, &stage.steps[step].operands}) {
       for (const BufferRef& buffer : *buffers) {
-        if (buffer.kind == BufferRef::Kind::temporary) last_step[buffer.index] = step;
+        if (buffer.kind == BufferRef::Kind::temporary) last_step[buffer.index] = ends[step];
       }
     }
   }
   std::vector<std::vector<std::size_t>> dying(stage.steps.size());
   for (std::size_t index = 0; index < last_step.size(); ++index) dying[last_step[index]].push_back(index);
 
-  ArenaLayout layout{.temporaries = std::vector<std::size_t>(stage.temporaries.size())};
-  std::vector<std::size_t> sizes(stage.temporaries.size());
+  ArenaLayout layout{.temporaries = std::vector<std::size_t>(stage.temporaries.size()),
+                     .workspace_bytes = workspace_bytes};
+  std::vector<std::size_t>& sizes = layout.temporary_bytes = layout.temporaries;
   FreeList free;
   for (std::size_t step = 0; step < stage.steps.size(); ++step) {
     for (const BufferRef& result : stage.steps[step].results) {
       if (result.kind != BufferRef::Kind::temporary) continue;
-      sizes[result.index] = bytes_of(stage.temporaries[result.index], bindings);
+      const ir::Type& type = stage.temporaries[result.index];
+      const std::size_t bytes = bytes_of(type, bindings);
+      sizes[result.index] =
+          options.leaves_room && !is_static(type.shape) ? std::bit_ceil(std::max(bytes, kLeastRoom)) : bytes;
       layout.temporaries[result.index] = free.take(sizes[result.index]);
     }
     layout.workspaces.push_back(free.take(workspace_bytes[step]));
-    free.give_back(layout.workspaces.back(), workspace_bytes[step]);
+    for (std::size_t user = step + 1; user-- > 0 && ends[user] == step;)
+      free.give_back(layout.workspaces[user], workspace_bytes[user]);
     for (const std::size_t index : dying[step]) free.give_back(layout.temporaries[index], sizes[index]);
   }
   layout.bytes = free.end();

@@ -7,8 +7,10 @@
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/custom.h"
 #include "ir/nested.h"
 #include "ir/text.h"
+#include "plan/counts.h"
 
 namespace ingot::plan {
 namespace {
@@ -42,7 +44,7 @@ std::vector<bool> computed_nodes(const ir::Graph& graph) {
 class Placement {
  public:
   Placement(const ir::Graph& graph, const PlanOptions& options, Plan& plan)
-      : graph_(graph), options_(options), plan_(plan), stage_of_(graph.nodes().size(), 0) {}
+      : graph_(graph), options_(options), plan_(plan), policy_(graph), stage_of_(graph.nodes().size(), 0) {}
 
   std::vector<ir::Graph> run() {
     for (const Value input : graph_.inputs()) {
@@ -50,14 +52,15 @@ class Placement {
     }
     const std::vector<bool> computed = computed_nodes(graph_);
     for (const Node* node : graph_.nodes()) {
-      if (const auto* read = node->as<op::ReadDim>()) {
-        add_read(*node, *read->symbol.symbol());
+      if (node->is<op::ReadDim>()) {
+        add_symbol(*node);
       } else if (!is_source(*node) && computed[node->id]) {
         add_node(*node);
       }
     }
     for (const ir::Output& output : graph_.outputs()) add_output(output.value);
     for (const Check& check : graph_.checks) add_check(check);
+    read_needed_counts();
     if (options_.forbids_fallback && !plan_.fallbacks.empty()) refuse_fallbacks();
     return finish();
   }
@@ -109,15 +112,19 @@ class Placement {
     std::size_t earliest = 0;
     for (const Symbol& symbol : symbols) {
       if (const auto read = read_after_.find(symbol.name); read != read_after_.end()) {
-        earliest = std::max(earliest, read->second + 1);
+        earliest = std::max(earliest, read->second + (counts_.contains(symbol.name) ? 0 : 1));
       }
     }
     return earliest;
   }
 
   std::size_t stage_for(const Node& node) {
-    if (node.is<op::Text>() && !plan_.backends[0]->device().location.on_host()) {
+    const bool is_gpu = !plan_.backends[0]->device().location.on_host();
+    if (is_gpu && node.is<op::Text>()) {
       plan_.fallbacks.push_back({graph_.describe(node.origins), "ref", "strings are read and written on the host"});
+    }
+    if (const auto* custom = node.as<op::Custom>(); is_gpu && custom != nullptr && !custom->bound->definition.cuda) {
+      plan_.fallbacks.push_back({graph_.describe(node.origins), "cpu", "its plugin has no CUDA function"});
     }
     if (ir::is_nested(node.op)) {
       const std::size_t stage = add_stage(0);
@@ -125,9 +132,30 @@ class Placement {
       for (const Symbol& symbol : ir::symbols_bound_by(node.op)) read_after_[symbol.name] = stage;
       return stage;
     }
-    std::size_t earliest = read_after_.empty() ? 0 : first_stage_knowing(ir::symbols_of(node));
+    const std::vector<Symbol> symbols = read_after_.empty() ? std::vector<Symbol>{} : ir::symbols_of(node);
+    std::size_t earliest = first_stage_knowing(symbols);
     for (const Value input : node.inputs) earliest = std::max(earliest, stage_of_[input.node().id]);
-    return first_stage(backend_for(node), earliest);
+    const std::size_t backend = backend_for(node);
+    const std::size_t stage = first_stage(backend, earliest);
+
+    SymbolNames unknown;
+    for (const Symbol& symbol : symbols) {
+      if (counts_.contains(symbol.name) && read_after_.at(symbol.name) == stage) unknown.insert(symbol.name);
+    }
+    if (unknown.empty()) return stage;
+    if (!policy_.allows(node, unknown, *plan_.backends[backend])) return first_stage(backend, stage + 1);
+    for (const std::string& name : unknown) keep_on_device(*counts_.at(name), stage);
+    return stage;
+  }
+
+  static const Symbol& symbol_of(const Node& read_dim) { return *read_dim.as<op::ReadDim>()->symbol.symbol(); }
+
+  void keep_on_device(const Node& read_dim, std::size_t stage) {
+    const Symbol& symbol = symbol_of(read_dim);
+    if (!plan_.stages[stage].counts.try_emplace(symbol.name, symbol.most).second) return;
+    const Value count = value_in(stage, read_dim.inputs[0]);
+    pieces_[stage]->graph.current_origins = read_dim.origins;
+    pieces_[stage]->graph.append(read_dim.op, {count});
   }
 
   void add_node(const Node& node) {
@@ -182,10 +210,36 @@ class Placement {
     return slots_[value.id()] = slot;
   }
 
-  void add_read(const Node& node, const Symbol& symbol) {
-    const std::size_t slot = slot_of(node.inputs[0]);
-    const std::size_t stage = read_after_[symbol.name] = stage_giving(node.inputs[0]);
-    plan_.stages[stage].reads.push_back({symbol, slot, graph_.describe(node.origins)});
+  void add_symbol(const Node& read_dim) {
+    if (!policy_.may_stay(read_dim)) return add_read(read_dim);
+    counts_[symbol_of(read_dim).name] = &read_dim;
+    read_after_[symbol_of(read_dim).name] = stage_giving(read_dim.inputs[0]);
+  }
+
+  // The host needs a count only for another stage, or for the size of a slot.
+  void read_needed_counts() {
+    if (counts_.empty()) return;
+    std::vector<Symbol> needed;
+    for (std::size_t stage = 0; stage < pieces_.size(); ++stage) {
+      for (const Symbol& symbol : ir::symbols_of(pieces_[stage]->graph)) {
+        if (!plan_.stages[stage].counts.contains(symbol.name)) needed.push_back(symbol);
+      }
+    }
+    for (const ir::Type& slot : plan_.slots) {
+      for (const Dim& dim : slot.shape) dim.collect_symbols(needed);
+    }
+    for (const Symbol& symbol : needed) {
+      if (const auto count = counts_.extract(symbol.name)) add_read(*count.mapped());
+    }
+  }
+
+  void add_read(const Node& node) {
+    const Symbol& symbol = symbol_of(node);
+    const Value size = node.inputs[0];
+    const bool is_computed = !is_source(size.node()) && !ir::is_nested(size.node().op);
+    const std::size_t slot = is_computed ? write_to_new_slot(size) : slot_of(size);
+    const std::size_t stage = read_after_[symbol.name] = stage_giving(size);
+    plan_.stages[stage].reads.push_back({symbol, slot, graph_.describe(node.origins), is_computed});
   }
 
   void add_output(Value value) {
@@ -208,7 +262,11 @@ class Placement {
     for (std::size_t stage = 0; stage < pieces_.size(); ++stage) {
       const ir::Graph& piece = pieces_[stage]->graph;
       for (const Symbol& symbol : pieces_[stage]->is_nested ? std::vector<Symbol>{} : ir::symbols_of(piece)) {
-        plan_.stages[stage].symbols.push_back(symbol.name);
+        if (!plan_.stages[stage].counts.contains(symbol.name)) plan_.stages[stage].symbols.push_back(symbol.name);
+      }
+      const SymbolNames counts = counts_in(piece);
+      for (const std::size_t slot : plan_.stages[stage].output_slots) {
+        plan_.stages[stage].has_count.push_back(mentions(plan_.slots[slot].shape, counts));
       }
       graphs.push_back(std::move(pieces_[stage]->graph));
     }
@@ -218,11 +276,13 @@ class Placement {
   const ir::Graph& graph_;
   const PlanOptions& options_;
   Plan& plan_;
+  CountPolicy policy_;
   std::size_t fallbacks_opened_ = 0;
   std::vector<std::size_t> stage_of_;
   std::vector<std::unique_ptr<Piece>> pieces_;
   std::unordered_map<std::size_t, std::size_t> slots_;
   std::map<std::string, std::size_t> read_after_;
+  std::map<std::string, const Node*> counts_;  // The ReadDims whose symbols may stay on the device.
   std::set<std::size_t> outputs_seen_;
 };
 

@@ -38,17 +38,18 @@ void choose(const std::vector<std::vector<Cut>>& proposals, Backend& backend, co
 Chosen cover(const ir::Graph& graph, Backend& backend, const PlanOptions& options, Plan& plan) {
   const Fuser fuser(graph, backend);
   Chosen chosen;
-  choose(fuser.propose_anchors(), backend, options, plan, chosen);
+  choose(fuser.propose_chains(), backend, options, plan, chosen);
+  choose(fuser.propose_anchors(chosen.cuts), backend, options, plan, chosen);
   std::vector<std::vector<Cut>> rest;
   for (Cut& cut : fuser.group_rest(chosen.cuts)) rest.push_back({std::move(cut)});
   choose(rest, backend, options, plan, chosen);
   return chosen;
 }
 
-/// Writes the stage's steps, each where its last node stands, and returns the weights that they refer to.
+/// Writes the stage's steps, each where its first result stands, and returns the weights that they refer to.
 std::vector<WeightUse> schedule(const ir::Graph& graph, const Chosen& chosen, Stage& stage) {
   std::map<std::size_t, std::size_t> order;
-  for (std::size_t index = 0; index < chosen.cuts.size(); ++index) order[chosen.cuts[index].members.back()->id] = index;
+  for (std::size_t index = 0; index < chosen.cuts.size(); ++index) order[chosen.cuts[index].results[0].id()] = index;
 
   std::map<std::size_t, BufferRef> buffers;
   for (std::size_t index = 0; index < stage.input_slots.size(); ++index) {
@@ -73,11 +74,10 @@ std::vector<WeightUse> schedule(const ir::Graph& graph, const Chosen& chosen, St
         step.operands.push_back(buffers.at(value.id()));
       }
     }
-    const ir::Node& last = *cut.members.back();
-    for (std::size_t result = 0; result < last.results.size(); ++result) {
+    for (const ir::Value result : cut.results) {
       const BufferRef temporary{BufferRef::Kind::temporary, stage.temporaries.size()};
-      const auto [entry, is_new] = buffers.try_emplace(last.first_value + result, temporary);
-      if (is_new) stage.temporaries.push_back(last.results[result]);
+      const auto [entry, is_new] = buffers.try_emplace(result.id(), temporary);
+      if (is_new) stage.temporaries.push_back(result.type());
       step.results.push_back(entry->second);
     }
     stage.steps.push_back(std::move(step));
@@ -99,7 +99,7 @@ void plan_nested(ir::Graph piece, Stage& stage, const PlanOptions& options, Plan
 }  // namespace
 
 Plan make_plan(const ir::Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& options) {
-  Plan plan;
+  Plan plan{.workspace_limit = options.workspace_limit};
   plan.backends.push_back(std::move(backend));
   std::vector<ir::Graph> pieces = place(lower(graph, *plan.backends[0], options.log), options, plan);
   for (std::size_t index = 0; index < pieces.size(); ++index) {

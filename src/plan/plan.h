@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -48,6 +49,16 @@ struct SizeRead {
   Symbol symbol;
   std::size_t slot = 0;
   std::string label;
+  bool has_own_slot = false;  ///< A step writes it, and only the host reads it.
+};
+
+/// Consecutive steps that may run in any order that keeps each after those that it needs. All of them come after the
+/// steps before the fork, and before those after it.
+struct Fork {
+  std::size_t first = 0;
+  std::vector<std::uint64_t> needs;  ///< For each, a bit for each of the fork's steps that it depends on.
+
+  std::size_t end() const { return first + needs.size(); }
 };
 
 struct Plan;
@@ -55,11 +66,14 @@ struct Plan;
 struct Stage {
   std::size_t backend = 0;
   std::vector<Step> steps;
+  std::vector<Fork> forks;  ///< In order. Outside them, steps run one after another.
   std::vector<ir::Type> temporaries;
   std::vector<Memory> weights;  ///< Packed, on the back end's device.
   std::vector<std::size_t> input_slots;
   std::vector<std::size_t> output_slots;
-  std::vector<std::string> symbols;  ///< All that its steps and checks depend on.
+  std::vector<std::string> symbols;  ///< All that its steps and checks depend on, but for its counts.
+  Bindings counts;                   ///< Those that its kernels read on the device, with their largest values.
+  std::vector<bool> has_count;       ///< For each output slot, whether its shape mentions one.
   std::vector<Check> checks;         ///< Those that can first be tested before this stage.
   std::vector<SizeRead> reads;
 
@@ -84,6 +98,7 @@ struct Plan {
   /// Distinct, and each written by a stage.
   std::vector<std::size_t> output_slots;
   std::vector<Stage> stages;
+  std::optional<std::size_t> workspace_limit;
 
   // These take in the inner plans.
   std::vector<Fallback> fallbacks;
@@ -105,6 +120,8 @@ struct PlanOptions {
   BidFilter force = {};
   /// Whether a node that the first back end declines is an error.
   bool forbids_fallback = false;
+  /// The most scratch memory that a launch may take.
+  std::optional<std::size_t> workspace_limit = {};
 };
 
 Plan make_plan(const ir::Graph& graph, std::shared_ptr<Backend> backend, const PlanOptions& options);

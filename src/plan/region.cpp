@@ -79,6 +79,14 @@ bool describe_operand(const Region& region, Value operand, const Shape& shape, P
 
 }  // namespace
 
+SymbolNames counts_in(const ir::Graph& graph) {
+  SymbolNames counts;
+  for (const ir::Node* node : graph.nodes()) {
+    if (const auto* read = node->as<op::ReadDim>()) counts.insert(read->symbol.symbol()->name);
+  }
+  return counts;
+}
+
 std::size_t Region::operand_index(Value input) const {
   const auto found = std::find(graph.inputs().begin(), graph.inputs().end(), input);
   ensure(found != graph.inputs().end(), "a value is not an operand of its region");

@@ -2,21 +2,31 @@
 // so regions of equal structure, such as the layers of a transformer, are one region with one tactic.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "ir/graph.h"
+#include "shape/partial.h"
 
 namespace ingot::plan {
 
+/// The symbols of the graph's ReadDims.
+SymbolNames counts_in(const ir::Graph& graph);
+
 struct Region {
-  /// Its inputs are the operands, dense in memory. Constants of one element stay inside, unless the anchor reads them.
+  /// Its inputs are the operands, dense in memory. Constants of one element stay inside, unless the anchor reads them
+  /// or they are scales that the device reads. It starts with a ReadDim for each count that it mentions.
   ir::Graph graph;
   /// For each operand, whether it is a weight, which a tactic may pack.
   std::vector<bool> is_weight;
   /// The node of role `anchor` or `alone`; null in a group of pointwise and row nodes.
   const ir::Node* anchor = nullptr;
+  /// Whether nodes before the anchor compute its first operand.
+  bool has_head = false;
+  /// Whether the anchor's tail goes on through views or into the caller's memory, and ends in a copy or a cast.
+  bool moves_result = false;
   /// Equal for equal structures.
   std::string key;
 
@@ -24,11 +34,18 @@ struct Region {
   bool has_anchor() const {
     return anchor != nullptr && anchor->is<Op>();
   }
+  template <class Op>
+  bool holds() const {
+    return std::any_of(graph.nodes().begin(), graph.nodes().end(), [](const ir::Node* node) { return node->is<Op>(); });
+  }
+  /// Whether it is no more than a library could take.
+  bool is_plain() const { return !has_head && !moves_result; }
   /// The position of `input` among the operands.
   std::size_t operand_index(ir::Value input) const;
   /// Every symbol at its usual value.
   Bindings usual_bindings() const;
   bool is_static() const;
+  SymbolNames counts() const { return counts_in(graph); }
 };
 
 /// A value as a window on the memory of another: element i is base[offset + sum(i * strides)].

@@ -6,7 +6,7 @@
 namespace ingot::plan {
 
 /// Disposable results that are slow to make, such as compiled kernels and the tuner's answers. A key is a digest of all
-/// that the value depends on. Thread-safe, and never fails: what cannot be kept is made again.
+/// that the value depends on. Thread-safe. What cannot be kept is made again; only a store that forbids that throws.
 class Store {
  public:
   virtual ~Store() = default;

@@ -1,9 +1,12 @@
 #include "plan/trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
+#include "base/coded.h"
 #include "base/dtype.h"
+#include "ir/traits.h"
 
 namespace ingot::plan {
 namespace {
@@ -30,6 +33,41 @@ Tensor make_noise(DType type, bool is_weight) {
   return tensor_of_floats(type, {kNoiseLength}, values);
 }
 
+// Small whole numbers, whose sums are exact in every tactic.
+Tensor make_codes(DType type) {
+  const Tensor normal = random_tensor(DType::float32, {kNoiseLength}, 3);
+  Tensor codes(type, {kNoiseLength});
+  std::transform(normal.data<float>(), normal.data<float>() + kNoiseLength, codes.data<std::uint8_t>(),
+                 [&](float value) -> std::uint8_t {
+                   const float number = std::round(type == DType::uint8 ? std::abs(value) : value);
+                   return type == DType::float8_e4m3fn ? scalar::to_e4m3(number)
+                                                       : static_cast<int>(number) & ((1 << bits_of(type)) - 1);
+                 });
+  return codes;
+}
+
+/// The operands that noise cannot stand for, by position: counts, and the spans of packed sequences.
+std::map<std::size_t, Tensor> structured_operands(const Region& region) {
+  std::map<std::size_t, Tensor> operands;
+  for (const ir::Node* node : region.graph.nodes()) {
+    if (const auto* read = node->as<ir::op::ReadDim>()) {
+      operands[region.operand_index(node->inputs[0])] = tensor_of_ints(DType::int64, {}, Ints{read->symbol.usual()});
+    } else if (const auto* attention = node->as<ir::op::PackedAttention>()) {
+      const ir::Value spans = node->inputs.back();
+      const std::int64_t longest = attention->longest.usual();
+      const std::int64_t rows = node->inputs[0].dim(1).usual();
+      Ints elements;
+      for (std::int64_t sequence = 0; sequence < spans.dim(0).usual(); ++sequence) {
+        const std::int64_t start = std::min(sequence * longest, rows);
+        elements.insert(elements.end(), {start, std::min(longest, rows - start), 0});
+      }
+      operands[region.operand_index(strided(spans).value().base)] =
+          tensor_of_ints(DType::int64, usual(spans.shape()), elements);
+    }
+  }
+  return operands;
+}
+
 std::size_t bytes_of(const ir::Type& type) { return product(type.shape).usual() * size_of(type.element); }
 
 }  // namespace
@@ -41,8 +79,10 @@ struct Trials::Loaded {
 };
 
 Tensor Trials::seeded(const ir::Type& type, bool is_weight, std::size_t operand) {
-  auto [entry, is_new] = noise_.try_emplace({type.element, is_weight});
-  if (is_new) entry->second = make_noise(type.element, is_weight);
+  const bool has_codes = size_of(type.element) == 1 && type.element != DType::boolean && region_->anchor != nullptr &&
+                         ir::is_quantised(region_->anchor->op);
+  auto [entry, is_new] = noise_.try_emplace({type.element, is_weight, has_codes});
+  if (is_new) entry->second = has_codes ? make_codes(type.element) : make_noise(type.element, is_weight);
   const Tensor& noise = entry->second;
   Tensor tensor(type.element, usual(type.shape));
   std::size_t from = operand * 1009 % kNoiseLength * size_of(type.element);
@@ -67,9 +107,11 @@ void Trials::set_up(const Region& region) {
   weights_.clear();
   operands_.clear();
   results_.clear();
+  const std::map<std::size_t, Tensor> structured = structured_operands(region);
   for (std::size_t index = 0; index < region.is_weight.size(); ++index) {
     const bool is_weight = region.is_weight[index];
-    const Tensor tensor = seeded(region.graph.inputs()[index].type(), is_weight, index);
+    const Tensor tensor = structured.contains(index) ? structured.at(index)
+                                                     : seeded(region.graph.inputs()[index].type(), is_weight, index);
     weights_.push_back(is_weight ? tensor : Tensor());
     operands_.push_back(is_weight ? nullptr : upload(tensor));
   }
@@ -124,7 +166,7 @@ Tensor Trials::sample(const Tactic& tactic) {
     queue_->copy(stretches.data<char>() + stretch * length * element, on_device(stretch), length * element);
   }
   queue_->wait();
-  return stretches;
+  return decoded(stretches);
 }
 
 double Trials::time(const Tactic& tactic) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "plan/backend.h"
@@ -30,7 +31,7 @@ class Trials {
   Loaded load(const Tactic& tactic, std::size_t repeats);
 
   std::unique_ptr<Queue> queue_;
-  std::map<std::pair<DType, bool>, Tensor> noise_;
+  std::map<std::tuple<DType, bool, bool>, Tensor> noise_;
   const Region* region_ = nullptr;
   Bindings bindings_;
   std::vector<Tensor> weights_;

@@ -1,15 +1,19 @@
 #include "plan/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/parallel.h"
 #include "ir/text.h"
+#include "ir/traits.h"
+#include "plan/memory.h"
 #include "plan/trial.h"
 
 namespace ingot::plan {
@@ -22,6 +26,7 @@ struct Entrant {
   std::size_t option = 0;
   Bid bid;
   std::unique_ptr<Tactic> tactic;
+  std::size_t workspace = 0;  // Measured only where there is a limit.
 };
 
 /// One distinct question.
@@ -36,14 +41,81 @@ struct Contest {
 
 std::string kind_of(const Bid& bid) { return bid.recipe.substr(0, bid.recipe.find(' ')); }
 
+double usual_bytes(ir::Value value) {
+  return static_cast<double>(value.size().usual()) * static_cast<double>(size_of(value.element()));
+}
+
+double result_bytes(const Region& region) { return usual_bytes(region.graph.outputs()[0].value); }
+
+double operand_bytes(const Region& region) {
+  double bytes = 0;
+  for (const ir::Value input : region.graph.inputs()) bytes += usual_bytes(input);
+  return bytes;
+}
+
+/// An estimate for the launches that do what `option` leaves of the longest region.
+double cost_of_rest(const Question& question, std::size_t option, const Device& device) {
+  const Region& longest = *question.front();
+  const std::size_t headless = longest.has_head ? 1 : 0;
+  double launches = 0;
+  double bytes = 0;
+  if (longest.has_head && option > 0) {
+    // The anchor's own product stands for the head's first launch.
+    const auto& nodes = longest.graph.nodes();
+    launches += static_cast<double>(
+        std::count_if(nodes.begin(), nodes.end(), [](const ir::Node* node) { return ir::is_contraction(node->op); }));
+    const double written = usual_bytes(longest.anchor->inputs[0]);
+    // Where the head reads only a part of its operands, their size says little.
+    const bool is_reduced = launches > 1;
+    const double read = operand_bytes(longest) - operand_bytes(*question[headless]) + written;
+    bytes += written + (is_reduced ? read : std::min(read, 2 * written));
+  }
+  if (option > headless) {
+    launches += 1;
+    bytes += result_bytes(longest) + result_bytes(*question[option]);
+  }
+  return launches * device.launch_microseconds + bytes / device.bytes_per_microsecond;
+}
+
+/// Of two decoded samples. A code may be its neighbour, since a tactic's own rounding decides what is near a tie.
+double disagreement(const Region& region, const Tensor& actual, const Tensor& expected) {
+  const ir::Value result = region.graph.outputs()[0].value;
+  if (!result.node().is(ir::Fn::quantize)) return relative_l2(actual, expected);
+  std::vector<double> forgiven(actual.size());
+  for (std::int64_t i = 0; i < actual.size(); ++i) {
+    const double given = float_at(actual, i);
+    const double wanted = float_at(expected, i);
+    const double step = result.element() == DType::float8_e4m3fn ? std::max(std::abs(wanted) / 8, 0x1p-9) : 1;
+    forgiven[i] = std::abs(given - wanted) <= step ? wanted : given;
+  }
+  return relative_l2(tensor_of_floats(DType::float32, actual.shape(), forgiven), converted(expected, DType::float32));
+}
+
+/// At the usual sizes, and at the largest where they are bounded.
+std::size_t most_workspace(const Region& region, const Tactic& tactic) {
+  Bindings largest;
+  for (const Symbol& symbol : ir::symbols_of(region.graph)) {
+    largest[symbol.name] = symbol.most == kUnbounded ? symbol.usual : symbol.most;
+  }
+  std::size_t most = 0;
+  for (const Bindings& sizes : {region.usual_bindings(), largest}) {
+    if (bytes_of(region.graph.outputs()[0].value.type(), sizes) == 0) continue;
+    most = std::max(most, tactic.bind(sizes)->workspace_bytes());
+  }
+  return most;
+}
+
 class Tuner {
  public:
   Tuner(Backend& backend, const PlanOptions& options)
-      : backend_(backend), options_(options), is_timed_(backend.device().is_tuned && !options.force) {}
+      : backend_(backend),
+        options_(options),
+        is_timed_(backend.device().is_tuned && !options.force),
+        is_stored_(is_timed_ || (!backend.device().target.empty() && !options.force)) {}
 
   /// Returns how many answers had to be found anew.
   std::size_t decide(std::vector<Contest>& contests) {
-    if (is_timed_) parallel_for(contests.size(), [&](std::size_t index) { recall(contests[index]); });
+    if (is_stored_) parallel_for(contests.size(), [&](std::size_t index) { recall(contests[index]); });
     std::vector<Contest*> open;
     for (Contest& contest : contests) {
       if (!contest.winner.tactic) open.push_back(&contest);
@@ -51,12 +123,20 @@ class Tuner {
     parallel_for(open.size(), [&](std::size_t index) { gather_bids(*open[index]); });
     if (is_timed_) time_all(open);
     parallel_for(open.size(), [&](std::size_t index) { settle(*open[index]); });
-    return is_timed_ ? open.size() : 0;
+    return is_stored_ ? open.size() : 0;
   }
 
-  bool stores_answers() const { return is_timed_; }
+  bool stores_answers() const { return is_stored_; }
 
  private:
+  // Only a device that is there can say what a tactic needs.
+  void make(const Contest& contest, Entrant& entrant) const {
+    entrant.tactic = backend_.make(contest.region(entrant), entrant.bid.recipe);
+    if (!entrant.tactic || !options_.workspace_limit || !backend_.device().is_present) return;
+    entrant.workspace = most_workspace(contest.region(entrant), *entrant.tactic);
+    if (entrant.workspace > *options_.workspace_limit) entrant.tactic = nullptr;
+  }
+
   // An answer is stored as the option's number, a space and the recipe.
   void recall(Contest& contest) const {
     const std::optional<std::string> stored = options_.store->get(contest.key);
@@ -64,15 +144,19 @@ class Tuner {
     Entrant entrant{.option = std::strtoull(stored->c_str(), nullptr, 10)};
     if (entrant.option >= contest.question->size()) return;
     entrant.bid.recipe = stored->substr(stored->find(' ') + 1);
-    entrant.tactic = backend_.make(contest.region(entrant), entrant.bid.recipe);
+    make(contest, entrant);
     contest.winner = std::move(entrant);
   }
 
-  // Each kind of tactic enters with the longest region that it bids on.
+  // Each kind of tactic enters with the longest plain region that it bids on, and with any others.
   void gather_bids(Contest& contest) const {
     std::map<std::string, std::size_t> option_of_kind;
+    bool has_seen_plain = false;
     for (std::size_t option = 0; option < contest.question->size(); ++option) {
-      std::vector<Bid> bids = backend_.bid(*(*contest.question)[option]);
+      const Region& region = *(*contest.question)[option];
+      if (!has_seen_plain) option_of_kind.clear();
+      const bool is_first_plain = region.is_plain() && !std::exchange(has_seen_plain, true);
+      std::vector<Bid> bids = backend_.bid(region);
       std::stable_sort(bids.begin(), bids.end(), [](const Bid& a, const Bid& b) { return a.rank < b.rank; });
       const std::size_t before = contest.entrants.size();
       for (const Bid& bid : bids) {
@@ -80,7 +164,7 @@ class Tuner {
           contest.entrants.push_back({option, bid});
         }
       }
-      if (option > 0 && contest.entrants.size() == before) continue;
+      if (!is_first_plain && contest.entrants.size() == before) continue;
       for (const Bid& bid : bids) {
         if (bid.is_baseline) contest.entrants.push_back({option, bid});
       }
@@ -106,7 +190,7 @@ class Tuner {
     options_.log.progress(fmt::format("compiling {} tactics for {} regions", entrants.size(), timed.size()));
     parallel_for(entrants.size(), [&](std::size_t index) {
       const auto [contest, entrant] = entrants[index];
-      entrant->tactic = backend_.make(contest->region(*entrant), entrant->bid.recipe);
+      make(*contest, *entrant);
     });
     Trials trials(backend_);
     for (std::size_t index = 0; index < timed.size(); ++index) {
@@ -117,17 +201,6 @@ class Tuner {
         options_.log.notice("there is too little memory to time some tactics, so they are chosen by rank");
       }
     }
-  }
-
-  static double result_bytes(const Region& region) {
-    const ir::Value result = region.graph.outputs()[0].value;
-    return static_cast<double>(result.size().usual()) * static_cast<double>(size_of(result.element()));
-  }
-
-  double cost_of_tail(const Contest& contest, std::size_t option) const {
-    const Device& device = backend_.device();
-    const double bytes = result_bytes(*contest.question->front()) + result_bytes(*(*contest.question)[option]);
-    return option == 0 ? 0 : device.launch_microseconds + bytes / device.bytes_per_microsecond;
   }
 
   // Drops the entrants of `option` that do not run, or that disagree with its baseline (or, without one, its first).
@@ -142,7 +215,7 @@ class Tuner {
       try {
         const Tensor actual = trials.sample(*entrant->tactic);
         if (!expected) expected = actual;
-        if (relative_l2(actual, *expected) <= kTolerance) continue;
+        if (disagreement(contest.region(*entrant), actual, *expected) <= kTolerance) continue;
         options_.log.warning(fmt::format("the tactic \"{}\" gave a wrong result for {}, and is not used",
                                          entrant->bid.recipe, describe(contest.region(*entrant))));
       } catch (const Error& error) {
@@ -165,7 +238,7 @@ class Tuner {
       check(contest, option, trials);
       for (Entrant& entrant : contest.entrants) {
         if (entrant.option != option || !entrant.tactic || entrant.bid.is_baseline) continue;
-        const double cost = trials.time(*entrant.tactic) + cost_of_tail(contest, option);
+        const double cost = trials.time(*entrant.tactic) + cost_of_rest(*contest.question, option, backend_.device());
         if (cost < best_cost) {
           best = &entrant;
           best_cost = cost;
@@ -179,18 +252,24 @@ class Tuner {
   }
 
   void settle(Contest& contest) const {
+    std::set<std::size_t> refused;
     for (Entrant& entrant : contest.entrants) {
       if (contest.winner.tactic) break;
       if (entrant.bid.recipe.empty()) continue;
-      if (!entrant.tactic) entrant.tactic = backend_.make(contest.region(entrant), entrant.bid.recipe);
+      if (!entrant.tactic) make(contest, entrant);
+      if (!entrant.tactic && entrant.workspace > 0) refused.insert(entrant.workspace);
       contest.winner = std::move(entrant);
     }
     contest.entrants.clear();
+    if (!contest.winner.tactic && !refused.empty()) {
+      fail(ErrorCode::invalid_argument, "{} needs {} bytes of scratch memory on {}; raise --workspace",
+           describe(*contest.question->back()), *refused.begin(), backend_.device().name);
+    }
     if (!contest.winner.tactic) {
       fail(ErrorCode::internal, "internal error: {} has no tactic for\n{}", backend_.device().name,
            ir::to_text(contest.question->back()->graph));
     }
-    if (is_timed_) {
+    if (is_stored_) {
       options_.store->put(contest.key, fmt::format("{} {}", contest.winner.option, contest.winner.bid.recipe));
     }
   }
@@ -204,6 +283,7 @@ class Tuner {
   Backend& backend_;
   const PlanOptions& options_;
   bool is_timed_;
+  bool is_stored_;
   mutable std::mutex force_mutex_;
 };
 
@@ -214,8 +294,10 @@ std::vector<Answer> choose_tactics(const std::vector<Question>& questions, Backe
   std::vector<Contest> contests;
   std::map<std::string, std::size_t> contest_with_key;
   std::vector<std::size_t> contest_of;
+  std::string setting = backend.device().fingerprint;
+  if (options.workspace_limit) setting += fmt::format(" within {}", *options.workspace_limit);
   for (const Question& question : questions) {
-    const std::string key = digest(fmt::format("answer {} {}", backend.device().fingerprint, question.front()->key));
+    const std::string key = digest(fmt::format("answer {} {}", setting, question.front()->key));
     const auto [entry, is_new] = contest_with_key.try_emplace(key, contests.size());
     if (is_new) contests.push_back({.question = &question, .key = key});
     contest_of.push_back(entry->second);

@@ -5,8 +5,9 @@
 #include "runtime/api_boundary.h"
 #include "runtime/context.h"
 #include "runtime/engine.h"
-#include "runtime/own_constants.h"
+#include "runtime/open.h"
 #include "runtime/ports.h"
+#include "runtime/prepare.h"
 #include "runtime/report.h"
 
 namespace ingot {
@@ -21,24 +22,12 @@ auto throwing_only_errors(const Body& body) {
   }
 }
 
-Engine build_from(const Bytes& file, const std::string& path, const BuildOptions& options) {
-  if (runtime::is_engine_file(file)) {
-    fail(ErrorCode::invalid_argument, "{} is an engine, not an ONNX model; open an engine's file with `load`",
-         path.empty() ? "what was given" : path);
-  }
-  const Log log(options.log);
-  runtime::PortableModel model = runtime::prepare_model(file, path, options.precision, options.shapes, log);
-  // Exporters write over a model's files in place.
-  if (!path.empty()) model.graph = runtime::with_own_constants(model.graph);
-  return Engine(runtime::Engine::create({.model = std::move(model)},
-                                        {.device = options.device, .log = log, .forbids_fallback = !options.fallback}));
-}
-
-AnyValues as_any(const Tensors& tensors) { return {tensors.begin(), tensors.end()}; }
-
-std::vector<Tensor> graph_inputs(const runtime::Engine& engine, const Tensors& inputs) {
-  if (runtime::is_plain(engine.model().ports.inputs)) return runtime::arrange_inputs(inputs, engine.inputs());
-  return runtime::encode_inputs(engine.model(), as_any(inputs), engine.next_run_number());
+AnyValues decoded(const runtime::Engine& engine, runtime::Context& context, const std::vector<Tensor>& results) {
+  std::vector<AnyValue> values =
+      runtime::decode_outputs(engine.model(), results, [&](const Tensor& tensor) { return context.download(tensor); });
+  AnyValues outputs;
+  for (std::size_t i = 0; i < values.size(); ++i) outputs.emplace(engine.outputs()[i].name, std::move(values[i]));
+  return outputs;
 }
 
 Tensors only_tensors(const AnyValues& outputs) {
@@ -53,14 +42,22 @@ Tensors only_tensors(const AnyValues& outputs) {
   return tensors;
 }
 
+void refuse_state(const Engine& engine) {
+  if (!engine.has_state()) return;
+  fail(ErrorCode::invalid_argument,
+       "the engine has state, which a context holds from run to run; keep one from `engine.context()` and run that");
+}
+
 }  // namespace
 
 Context::Context(const runtime::Engine& engine) : engine_(&engine), state_(engine.borrow_context()) {}
 
-Tensors Context::run(const Tensors& inputs) {
+Tensors Context::run(const Tensors& inputs) { return run(inputs, stream()); }
+
+Tensors Context::run(const Tensors& inputs, void* stream) {
   return throwing_only_errors([&] {
-    if (!runtime::is_plain(engine_->model().ports.outputs)) return only_tensors(run_any(as_any(inputs)));
-    std::vector<Tensor> results = state_->run(graph_inputs(*engine_, inputs));
+    std::vector<Tensor> results = state_->run(runtime::graph_inputs(*engine_, inputs), stream);
+    if (!runtime::is_plain(engine_->model().ports.outputs)) return only_tensors(decoded(*engine_, *state_, results));
     Tensors outputs;
     for (std::size_t i = 0; i < results.size(); ++i) outputs.emplace(engine_->outputs()[i].name, std::move(results[i]));
     return outputs;
@@ -70,12 +67,7 @@ Tensors Context::run(const Tensors& inputs) {
 AnyValues Context::run_any(const AnyValues& inputs) {
   return throwing_only_errors([&] {
     const runtime::PortableModel& model = engine_->model();
-    const std::vector<Tensor> results = state_->run(runtime::encode_inputs(model, inputs, engine_->next_run_number()));
-    std::vector<AnyValue> values =
-        runtime::decode_outputs(model, results, [&](const Tensor& tensor) { return state_->download(tensor); });
-    AnyValues outputs;
-    for (std::size_t i = 0; i < values.size(); ++i) outputs.emplace(engine_->outputs()[i].name, std::move(values[i]));
-    return outputs;
+    return decoded(*engine_, *state_, state_->run(runtime::encode_inputs(model, inputs, engine_->next_run_number())));
   });
 }
 
@@ -87,7 +79,7 @@ void Context::enqueue(const Tensors& inputs, const Tensors& outputs, void* strea
            "or "
            "in C++ `run_any`");
     }
-    const std::vector<Tensor> arranged = graph_inputs(*engine_, inputs);
+    const std::vector<Tensor> arranged = runtime::graph_inputs(*engine_, inputs);
     state_->enqueue(arranged, runtime::in_order(outputs, engine_->outputs(), "output"), stream);
   });
 }
@@ -100,8 +92,20 @@ void Context::warmup() {
   throwing_only_errors([&] { state_->warmup(); });
 }
 
+void Context::reset() { state_->reset(); }
+
 void* Context::stream() const {
   return throwing_only_errors([&] { return state_->stream(); });
+}
+
+Tensors Engine::run(const Tensors& inputs) const {
+  refuse_state(*this);
+  return context().run(inputs);
+}
+
+AnyValues Engine::run_any(const AnyValues& inputs) const {
+  refuse_state(*this);
+  return context().run_any(inputs);
 }
 
 Context Engine::context() const {
@@ -115,6 +119,7 @@ void Engine::save(const std::string& path) const {
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs(); }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs(); }
 const std::map<std::string, std::string>& Engine::metadata() const { return state_->model().metadata; }
+bool Engine::has_state() const { return !state_->model().states.empty(); }
 std::string Engine::device() const { return state_->device().name; }
 std::string Engine::precision() const { return std::string(passes::name_of(state_->model().precision)); }
 
@@ -123,26 +128,31 @@ std::string Engine::inspect() const {
 }
 
 Engine build(const std::string& path, const BuildOptions& options) {
-  return throwing_only_errors([&] { return build_from(map_file(path), path, options); });
+  return throwing_only_errors([&] { return Engine(runtime::build_engine(map_file(path), path, options)); });
 }
 
 Engine build(std::span<const std::byte> model, const BuildOptions& options) {
-  return throwing_only_errors([&] {
-    // The engine's constants refer to these bytes.
-    const auto copy = std::make_shared<const std::vector<std::byte>>(model.begin(), model.end());
-    return build_from({.data = *copy, .owner = copy}, "", options);
-  });
+  return throwing_only_errors([&] { return Engine(runtime::build_engine(runtime::copy_of(model), "", options)); });
+}
+
+Engine build(const Network& network, const BuildOptions& options) {
+  const std::string model = throwing_only_errors([&] { return network.serialise(); });
+  return build(std::as_bytes(std::span(model)), options);
 }
 
 Engine load(const std::string& path, const LoadOptions& options) {
-  return throwing_only_errors([&] {
-    const Bytes file = map_file(path);
-    if (!runtime::is_engine_file(file)) {
-      fail(ErrorCode::invalid_model, "{} is not an Ingot engine; if it is an ONNX model, open it with `build`", path);
-    }
-    return Engine(runtime::Engine::create(
-        runtime::read_engine_file(file, path),
-        {.device = options.device, .log = Log(options.log), .forbids_fallback = !options.fallback}));
+  return throwing_only_errors([&] { return Engine(runtime::load_engine(map_file(path), path, options)); });
+}
+
+void save_quantized(const std::string& path, const std::string& output, const BuildOptions& options) {
+  throwing_only_errors([&] { runtime::save_quantized(map_file(path), path, output, options, Log(options.log)); });
+}
+
+void save_quantized(std::span<const std::byte> model, const std::string& output, const BuildOptions& options) {
+  throwing_only_errors([&] {
+    // With no owner, each use of a weight would copy it.
+    const Bytes borrowed{.data = model, .owner = std::make_shared<int>()};
+    runtime::save_quantized(borrowed, "", output, options, Log(options.log));
   });
 }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/tensors.h"
 #include "runtime/context.h"
+#include "runtime/ports.h"
 
 namespace ingot::runtime {
 namespace {
@@ -70,6 +71,11 @@ std::vector<Tensor> arrange_inputs(const Tensors& inputs, const std::vector<Tens
     if (arranged[i].type() != expected[i].type) arranged[i] = in_expected_type(arranged[i], expected[i]);
   }
   return arranged;
+}
+
+std::vector<Tensor> graph_inputs(const Engine& engine, const Tensors& inputs) {
+  if (is_plain(engine.model().ports.inputs)) return arrange_inputs(inputs, engine.inputs());
+  return encode_inputs(engine.model(), {inputs.begin(), inputs.end()}, engine.next_run_number());
 }
 
 Error current_error() {

@@ -16,6 +16,9 @@ Tensor in_expected_type(const Tensor& tensor, const TensorInfo& expected);
 /// The inputs in the model's order and in its types, if its ports are plain.
 std::vector<Tensor> arrange_inputs(const Tensors& inputs, const std::vector<TensorInfo>& expected);
 
+/// The same for any ports.
+std::vector<Tensor> graph_inputs(const Engine& engine, const Tensors& inputs);
+
 /// The `std::exception` that is being handled, as an Error.
 Error current_error();
 

@@ -6,12 +6,14 @@
 #include "base/error.h"
 #include "runtime/executor.h"
 #include "runtime/inputs.h"
+#include "runtime/state.h"
 
 namespace ingot::runtime {
 
 class Context::State {
  public:
-  explicit State(const Engine& engine) : workplace_(engine), executor_(engine.plan(), workplace_) {}
+  explicit State(const Engine& engine)
+      : workplace_(engine), states_(workplace_), executor_(engine.plan(), workplace_) {}
 
   const Engine& engine() const { return workplace_.engine(); }
   plan::Queue& queue() const { return workplace_.queue(); }
@@ -19,6 +21,7 @@ class Context::State {
   void wait() {
     is_busy_ = false;
     queue().wait();
+    states_.drop_outgrown();
   }
 
   bool settle() noexcept {
@@ -30,35 +33,77 @@ class Context::State {
     }
   }
 
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, std::vector<LaunchTime>* profile) {
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, void* stream, bool advances,
+                          std::vector<LaunchTime>* profile = nullptr) {
     std::vector<Tensor> outputs(engine().plan().output_slots.size());
     try {
-      execute({.inputs = inputs, .outputs = outputs, .kind = Run::Outputs::for_caller, .profile = profile},
-              queue().own_stream());
+      execute({.inputs = inputs, .outputs = outputs, .kind = Run::Outputs::for_caller, .profile = profile}, stream);
     } catch (...) {
       settle();  // The device may still be writing to the outputs.
       throw;
     }
-    wait();
+    is_busy_ = false;
+    queue().wait();
+    if (advances) states_.commit(outputs);
+    states_.drop_outgrown();
     return outputs;
   }
 
   void enqueue(const std::vector<Tensor>& inputs, std::vector<Tensor> outputs, void* stream) {
-    if (const std::size_t count = engine().plan().output_slots.size(); outputs.size() != count) {
-      fail(ErrorCode::invalid_argument, "the engine gives {} outputs, not {}", count, outputs.size());
+    const std::size_t count = engine().plan().output_slots.size();
+    if (outputs.size() != count - state_count()) {
+      fail(ErrorCode::invalid_argument, "the engine gives {} outputs, not {}", count - state_count(), outputs.size());
     }
+    outputs.resize(count);
     execute({.inputs = inputs, .outputs = outputs}, stream);
+    states_.commit(outputs);
   }
 
+  void enqueue(const std::vector<Tensor>& inputs, void* stream, const PlaceOutput& place) {
+    std::vector<Tensor> outputs(engine().plan().output_slots.size());
+    execute({.inputs = inputs, .outputs = outputs, .place = &place}, stream);
+    states_.commit(outputs);
+  }
+
+  /// Those of the graph's inputs that are not states.
+  std::span<const ir::Value> given_inputs() const {
+    const ir::Values& inputs = engine().model().graph.inputs();
+    return std::span(inputs).first(inputs.size() - state_count());
+  }
+
+  StateStore& states() { return states_; }
+
  private:
+  std::size_t state_count() const { return engine().model().states.size(); }
+
   void execute(const Run& run, void* stream) {
-    Bindings bindings = bind_inputs(engine().model().graph, run.inputs, engine().device().location);
+    Bindings bindings = bind_inputs(given_inputs(), run.inputs, engine().device().location);
     queue().use_stream(stream);
-    is_busy_ = true;
-    executor_.execute(run, std::move(bindings));
+    const std::unique_ptr<plan::Queue, void (*)(plan::Queue*)> leaves(&queue(),
+                                                                      [](plan::Queue* each) { each->leave_capture(); });
+    is_busy_ = !queue().is_captured();
+    if (queue().is_captured() && (run.kind != Run::Outputs::given || state_count() > 0)) {
+      fail(ErrorCode::invalid_argument,
+           "the stream is being captured, which only `enqueue` allows, on an engine with no state");
+    }
+    if (state_count() == 0) return executor_.execute(run, std::move(bindings));
+    std::vector<Tensor> inputs = run.inputs;
+    states_.begin(inputs, bindings);
+    const auto room = [this](std::size_t output, DType type, const Ints& shape) {
+      return states_.room(output, type, shape);
+    };
+    executor_.execute({.inputs = inputs,
+                       .outputs = run.outputs,
+                       .kind = run.kind,
+                       .model_inputs = run.inputs,
+                       .profile = run.profile,
+                       .state_room = room,
+                       .place = run.place},
+                      std::move(bindings));
   }
 
   Workplace workplace_;
+  StateStore states_;
   Executor executor_;
   bool is_busy_ = false;
 };
@@ -66,28 +111,42 @@ class Context::State {
 Context::Context(const Engine& engine) : state_(std::make_unique<State>(engine)) {}
 Context::~Context() { state_->settle(); }
 
-std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs) { return state_->run(inputs, nullptr); }
+std::vector<Tensor> Context::run(const std::vector<Tensor>& inputs, void* stream) {
+  return state_->run(inputs, stream, true);
+}
 
-void Context::enqueue(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, void* stream) {
-  state_->enqueue(inputs, outputs, stream);
+void Context::enqueue(const std::vector<Tensor>& inputs, std::vector<Tensor> outputs, void* stream) {
+  state_->enqueue(inputs, std::move(outputs), stream);
+}
+
+void Context::enqueue(const std::vector<Tensor>& inputs, void* stream, const PlaceOutput& place) {
+  state_->enqueue(inputs, stream, place);
 }
 
 void Context::wait() { state_->wait(); }
+void Context::reset() noexcept { state_->states().reset(); }
 bool Context::settle() noexcept { return state_->settle(); }
 void* Context::stream() const { return state_->queue().own_stream(); }
 
 void Context::warmup() {
+  if (!state_->engine().model().states.empty()) {
+    state_->queue().use_stream(stream());
+    state_->states().reserve_largest();
+    wait();
+    // The largest inputs need not suit the state that there is, or one that is empty.
+    if (!state_->states().is_at_fixed_start()) return;
+  }
   // Nothing says how large such an input may be, and zeros are not a valid one.
   const auto is_open = [](const TensorInfo& info) { return !info.has_rank || info.type == DType::string; };
   if (std::any_of(state_->engine().inputs().begin(), state_->engine().inputs().end(), is_open)) return;
   std::vector<Tensor> inputs;
-  for (const ir::Value input : state_->engine().model().graph.inputs()) {
+  for (const ir::Value input : state_->given_inputs()) {
     Ints shape;
     for (const Dim& dim : input.shape()) shape.push_back(dim.most() == kUnbounded ? dim.usual() : dim.most());
     const Tensor& zeros = inputs.emplace_back(input.element(), std::move(shape));
     if (zeros.size() > 0) std::memset(zeros.data(), 0, zeros.bytes());
   }
-  run(inputs);
+  state_->run(inputs, stream(), false);
 }
 
 Tensor Context::upload(const Tensor& tensor) {
@@ -111,7 +170,7 @@ double Context::time(const std::function<void()>& work) {
 
 std::vector<LaunchTime> Context::profile(const std::vector<Tensor>& inputs) {
   std::vector<LaunchTime> profile;
-  state_->run(inputs, &profile);
+  state_->run(inputs, stream(), false, &profile);
   return profile;
 }
 

@@ -1,61 +1,24 @@
 #include "runtime/engine.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
-#include <charconv>
+#include <algorithm>
+#include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "onnx/deferred.h"
-#include "onnx/import.h"
 #include "plan/backends.h"
+#include "runtime/branching.h"
 #include "runtime/cache.h"
 #include "runtime/context.h"
+#include "runtime/devices.h"
+#include "runtime/options.h"
 #include "runtime/ports.h"
 
 namespace ingot::runtime {
 namespace {
-
-using BackendPointer = std::shared_ptr<plan::Backend>;
-
-BackendPointer try_cpu(const plan::BackendOptions& options) {
-  try {
-    return plan::open_cpu(options);
-  } catch (const Error& error) {
-    options.log.notice(fmt::format("using the slow reference back end on the host: {}", error.what()));
-    return nullptr;
-  }
-}
-
-BackendPointer open_best(const plan::BackendOptions& options) {
-  try {
-    BackendPointer gpu = plan::open_cuda(0, options);
-    options.log.notice(fmt::format("using {}, {}", gpu->device().name, gpu->device().description));
-    return gpu;
-  } catch (const Error& error) {
-    options.log.notice(fmt::format("using the CPU, since there is no usable GPU: {}", error.what()));
-  }
-  BackendPointer cpu = try_cpu(options);
-  return cpu ? cpu : plan::open_ref();
-}
-
-BackendPointer open_device(const std::string& name, const plan::BackendOptions& options) {
-  if (name == "auto") return open_best(options);
-  if (name == "cpu") return plan::open_cpu(options);
-  if (name == "ref") return plan::open_ref();
-  int ordinal = name == "cuda" ? 0 : -1;
-  if (name.starts_with("cuda:")) {
-    const char* end = name.data() + name.size();
-    if (std::from_chars(name.data() + 5, end, ordinal).ptr != end) ordinal = -1;
-  }
-  if (ordinal < 0) {
-    fail(ErrorCode::invalid_argument, "there is no device \"{}\"; choose auto, cuda, cuda:N, cpu or ref", name);
-  }
-  try {
-    return plan::open_cuda(ordinal, options);
-  } catch (const Error& error) {
-    fail(error.code(), "cannot use {}: {}; or choose the device \"cpu\" (--device cpu)", name, error.what());
-  }
-}
 
 /// Inner plans, and those made while running, share the back end that the first call opens.
 std::function<BackendPointer()> once(std::function<BackendPointer()> open) {
@@ -76,42 +39,88 @@ void report_fallbacks(const plan::Plan& plan, const Log& log) {
   }
 }
 
-}  // namespace
-
-PortableModel prepare_model(const Bytes& file, const std::string& path, const std::string& precision,
-                            const std::map<std::string, std::string>& shapes, const Log& log) {
-  const passes::Precision parsed = passes::parse_precision(precision);
-  onnx::Imported imported = onnx::import_model(file, path, {.shapes = shapes, .log = log}, plan::ref_evaluator());
-  passes::Optimised optimised = passes::optimise(imported.graph, parsed, plan::ref_evaluator(), log);
-  return {std::move(optimised.graph), parsed, std::move(imported.metadata), std::move(optimised.remarks),
-          std::move(imported.ports)};
+void refuse_deferred(const plan::Plan& plan) {
+  for (const plan::Stage& stage : plan.stages) {
+    if (stage.nested && stage.nested->nodes().back()->is<ir::op::Deferred>()) {
+      fail(ErrorCode::unsupported,
+           "{} is planned and compiled while it runs, which --strict forbids; make its axes constants",
+           stage.nested->describe(stage.nested->nodes().back()->origins));
+    }
+    std::ranges::for_each(stage.inner_plans, refuse_deferred);
+  }
 }
 
+}  // namespace
+
 Engine::Engine(EngineFile file, const EngineOptions& options)
-    : model_(std::move(file.model)), store_(open_store(std::move(file.entries), options.log)), process_(getpid()) {
-  const plan::BackendOptions backend_options{.store = store_, .log = options.log};
-  BackendPointer backend = options.target.empty() ? open_device(options.device, backend_options)
-                                                  : plan::open_cuda_target(options.target, backend_options);
+    : model_(std::move(file.model)),
+      inherited_devices_(devices_in(file.built_for)),
+      inputs_(inputs_of(model_)),
+      outputs_(outputs_of(model_)),
+      process_(getpid()) {
+  std::vector<std::string> file_keys;
+  for (const auto& entry : file.entries) file_keys.push_back(entry.first);
+  store_ =
+      options.is_strict ? open_strict_store(std::move(file.entries)) : open_store(std::move(file.entries), options.log);
+  const plan::BackendOptions backend_options{.store = store_,
+                                             .log = options.log,
+                                             .overlaps_launches = options.overlaps_launches,
+                                             .built_for = inherited_devices_};
+
+  std::vector<BackendPointer> backends;
+  backends.reserve(options.targets.size());
+  for (const std::string& target : options.targets) backends.push_back(open_target(target, backend_options));
+  if (backends.empty()) {
+    backends.push_back((options.is_strict ? open_strictly : open_device)(options.device, backend_options));
+  }
+  for (const BackendPointer& backend : backends) {
+    std::erase_if(inherited_devices_, [&](const std::string& name) { return stands_for(name, backend->device()); });
+  }
+  // Nothing tells which of the file's entries are those of the devices that remain.
+  if (!inherited_devices_.empty()) saved_keys_ = std::move(file_keys);
+  for (BackendPointer& backend : backends) plan_for(std::move(backend), backend_options, options);
+}
+
+void Engine::plan_for(std::shared_ptr<plan::Backend> backend, const plan::BackendOptions& backend_options,
+                      const EngineOptions& options) {
   const plan::Device& device = backend->device();
-  const bool is_elsewhere = !file.built_for.empty() && file.built_for != device.description;
-  if (is_elsewhere) {
+  const auto is_this = [&](const std::string& name) { return stands_for(name, device); };
+  const bool is_known = std::ranges::any_of(backend_options.built_for, is_this);
+  if (!is_known && !backend_options.built_for.empty()) {
+    options.log.notice(fmt::format("the engine was built for {}, and is planned again for {}",
+                                   fmt::join(backend_options.built_for, " and "), device.description));
+  }
+  if (device.is_present && !device.target.empty()) {
     options.log.notice(
-        fmt::format("the engine was built for {}, and is planned again for {}", file.built_for, device.description));
+        fmt::format("the engine's choices for {} were not timed; one built on this GPU will be faster", device.target));
   }
 
-  plan_options_ = {
-      .store = store_, .log = options.log, .force = options.force, .forbids_fallback = options.forbids_fallback};
-  if (!device.location.on_host()) plan_options_.fallbacks.push_back(once([=] { return try_cpu(backend_options); }));
+  plan_options_ = {.store = store_,
+                   .log = options.log,
+                   .force = options.force,
+                   .forbids_fallback = options.forbids_fallback,
+                   .workspace_limit = recorded_options(model_).workspace};
+  if (!device.location.on_host()) {
+    const auto open_host = options.is_strict ? plan::open_cpu : try_cpu;
+    plan_options_.fallbacks.push_back(once([=] { return open_host(backend_options); }));
+  }
   if (device.name != "ref") plan_options_.fallbacks.push_back(once(plan::open_ref));
   options.log.progress(fmt::format("planning for {}", device.description));
-  plan_ = plan::make_plan(model_.graph, std::move(backend), plan_options_);
+  // The last target's plan must go before its back end does.
+  const plan::Plan last = std::exchange(plan_, plan::make_plan(model_.graph, std::move(backend), plan_options_));
+  if (options.is_strict && !device.location.on_host()) refuse_deferred(plan_);
+  choose_forks(plan_, plan_options_);
   report_fallbacks(plan_, options.log);
-  if (!file.built_for.empty() && !is_elsewhere && plan_.answers_missed > 0) {
-    options.log.notice("the engine was tuned with other versions of Ingot or its libraries, and has been tuned again");
+  if (is_known && plan_.answers_missed > 0) {
+    options.log.notice(
+        options.has_new_weights
+            ? fmt::format("the old engine had no answer for {} of the new model's regions, so they were chosen anew",
+                          plan_.answers_missed)
+            : "the engine was tuned with other versions of Ingot or its libraries, and has been tuned again");
   }
 
-  inputs_ = inputs_of(model_);
-  outputs_ = outputs_of(model_);
+  planned_devices_.push_back(device.planned_as());
+  saved_keys_.insert(saved_keys_.end(), plan_.stored_keys.begin(), plan_.stored_keys.end());
 }
 
 Engine::~Engine() {
@@ -136,6 +145,7 @@ std::shared_ptr<Context> Engine::borrow_context() const {
   return {context.release(), [engine = shared_from_this()](Context* borrowed) {
             std::unique_ptr<Context> returned(borrowed);
             if (getpid() != engine->process_ || !returned->settle()) return;
+            returned->reset();
             const std::lock_guard lock(engine->pool_mutex_);
             engine->pool_.push_back(std::move(returned));
           }};
@@ -162,11 +172,19 @@ std::shared_ptr<const Specialised> Engine::specialised(const ir::Subgraph& stage
 }
 
 void Engine::save(const std::string& path) const {
+  FileWriter file(path);
+  write([&](ByteSpan bytes) { file.write(bytes); });
+  file.commit();
+}
+
+void Engine::write(const ByteSink& sink) const {
   StoredEntries entries;
-  for (const std::string& key : plan_.stored_keys) {
+  for (const std::string& key : saved_keys_) {
     if (std::optional<std::string> value = store_->get(key)) entries[key] = std::move(*value);
   }
-  write_engine_file(path, model_, entries, device().description);
+  std::set<std::string> devices(planned_devices_.begin(), planned_devices_.end());
+  devices.insert(inherited_devices_.begin(), inherited_devices_.end());
+  write_engine_file(sink, model_, entries, fmt::format("{}", fmt::join(devices, "\n")));
 }
 
 }  // namespace ingot::runtime

@@ -7,9 +7,12 @@
 
 #include <engine_file_generated.h>
 
+#include "base/coded.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ir/attributes.h"
+#include "ir/quantised.h"
+#include "onnx/custom.h"
 #include "runtime/engine_file_layout.h"
 #include "runtime/ports.h"
 
@@ -40,10 +43,11 @@ class IndexWriter {
     const auto release = text(INGOT_VERSION);
     const auto graph = store(model.graph, true);
     const auto precision = text(passes::name_of(model.precision));
-    const auto metadata = list(model.metadata, [&](const auto& property) {
-      const auto key = text(property.first);
-      return schema::CreateProperty(builder_, key, text(property.second));
-    });
+    const auto property = [&](const auto& pair) {
+      const auto key = text(pair.first);
+      return schema::CreateProperty(builder_, key, text(pair.second));
+    };
+    const auto metadata = list(model.metadata, property);
     const auto remarks = list(model.remarks, [&](const std::string& remark) { return text(remark); });
     const auto stored = list(entries, [&](const auto& entry) {
       return schema::CreateEntry(builder_, text(entry.first), blob(std::as_bytes(std::span(entry.second))));
@@ -51,14 +55,17 @@ class IndexWriter {
     const auto device = text(built_for);
     const auto inputs = store(model.ports.inputs);
     const auto outputs = store(model.ports.outputs);
+    const auto states = store(model.states);
+    const auto options = model.options.empty() ? 0 : list(model.options, property);
     std::vector<schema::Blob> places;
     for (const BlobPlace& place : place_blobs(blobs_)) places.emplace_back(place.offset, place.size, place.checksum);
     builder_.Finish(schema::CreateIndex(builder_, release, builder_.CreateVectorOfStructs(places), graph, precision,
-                                        metadata, remarks, stored, device, inputs, outputs));
+                                        metadata, remarks, stored, device, inputs, outputs, states, options));
     return std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
   }
 
   const std::vector<ByteSpan>& blobs() const { return blobs_; }
+  bool has_pairs() const { return !paired_.empty(); }
 
  private:
   struct Member {
@@ -107,7 +114,13 @@ class IndexWriter {
     ensure(tensor.location().on_host(), "a constant is not in host memory");
     const auto type = text(name_of(tensor.type()));
     const auto shape = builder_.CreateVector(tensor.shape());
-    return member(schema::CreateTensor(builder_, type, shape, blob({tensor.data<std::byte>(), tensor.bytes()})));
+    const bool is_paired = bits_of(tensor.type()) == 4 && tensor.size() > 1;
+    if (is_paired && !paired_.contains({tensor.data(), tensor.size()})) {
+      paired_[{tensor.data(), tensor.size()}] = ir::in_pairs(tensor);
+    }
+    const Tensor& stored = is_paired ? paired_.at({tensor.data(), tensor.size()}) : tensor;
+    return member(
+        schema::CreateTensor(builder_, type, shape, blob({stored.data<std::byte>(), stored.bytes()}), is_paired));
   }
 
   Member store(const ir::Subgraph& graph) { return member(store(*graph, false)); }
@@ -143,6 +156,14 @@ class IndexWriter {
     });
   }
 
+  Offset<flatbuffers::Vector<Offset<schema::State>>> store(const std::vector<passes::State>& states) {
+    if (states.empty()) return {};
+    return list(states, [&](const passes::State& state) {
+      const auto first = list(state.first, [&](const Dim& dim) { return text(dim.to_string()); });
+      return schema::CreateState(builder_, first, state.growing_axis);
+    });
+  }
+
   Offset<schema::Graph> store(const ir::Graph& graph, bool with_sources) {
     const auto symbols = list(ir::symbols_of(graph), [&](const Symbol& symbol) {
       return schema::CreateSymbol(builder_, text(symbol.name), symbol.least, symbol.usual, symbol.most);
@@ -165,6 +186,7 @@ class IndexWriter {
   flatbuffers::FlatBufferBuilder builder_;
   std::vector<ByteSpan> blobs_;
   std::map<std::pair<const std::byte*, std::size_t>, std::uint32_t> blob_numbers_;
+  std::map<std::pair<const void*, std::int64_t>, Tensor> paired_;
 };
 
 const schema::Index& verified_index(ByteSpan bytes) {
@@ -191,7 +213,8 @@ Ints read_ints(const flatbuffers::Vector<std::int64_t>* list) { return {aligned(
 /// Checksums show only that the bytes are those that were written, so nothing in the index is taken on trust.
 class IndexReader {
  public:
-  explicit IndexReader(const Bytes& file) : sections_(file), index_(&verified_index(sections_.index())) {
+  IndexReader(const Bytes& file, const std::vector<Operator>& operators)
+      : sections_(file), index_(&verified_index(sections_.index())), operators_(operators) {
     std::vector<BlobPlace> places;
     for (const schema::Blob* blob : aligned(index_->blobs()))
       places.push_back({blob->offset(), blob->size(), blob->checksum()});
@@ -203,10 +226,17 @@ class IndexReader {
     read_names(*index_->graph());
     file.model.graph = read_graph(*index_->graph());
     file.model.ports = {read_ports(index_->inputs()), read_ports(index_->outputs())};
+    file.model.states = read_states();
+    if (!passes::states_fit(file.model.graph, file.model.states)) fail_as_damaged("its states do not match its graph");
     if (!ports_fit(file.model)) fail_as_damaged("its inputs and outputs do not match those of its graph");
     file.model.precision = precision();
     for (const schema::Property* property : *index_->metadata()) {
       file.model.metadata.emplace(property->key()->str(), property->value()->str());
+    }
+    if (index_->options() != nullptr) {
+      for (const schema::Property* option : *index_->options()) {
+        file.model.options.emplace_back(option->key()->str(), option->value()->str());
+      }
     }
     for (const StoredString* remark : *index_->remarks()) file.model.remarks.push_back(remark->str());
     for (const schema::Entry* entry : *index_->entries()) {
@@ -258,8 +288,11 @@ class IndexReader {
     const ByteSpan bytes = blob(stored.blob());
     Tensor tensor = expecting_sound_graph(
         [&] { return Tensor(*type, shape, const_cast<std::byte*>(bytes.data()), {}, sections_.owner()); });
-    if (tensor.bytes() != bytes.size()) fail_as_damaged("a tensor's shape does not match its data");
-    return tensor;
+    const bool is_paired = stored.is_paired() && bits_of(*type) == 4;
+    if ((is_paired ? (tensor.bytes() + 1) / 2 : tensor.bytes()) != bytes.size()) {
+      fail_as_damaged("a tensor's shape does not match its data");
+    }
+    return is_paired ? ir::from_pairs(tensor.data<std::uint8_t>(), *type, shape) : tensor;
   }
 
   AttributeValue read_value(const schema::Attribute& attribute) {
@@ -315,6 +348,16 @@ class IndexReader {
     return ports;
   }
 
+  std::vector<passes::State> read_states() const {
+    std::vector<passes::State> states;
+    if (index_->states() == nullptr) return states;
+    for (const schema::State* stored : *index_->states()) {
+      passes::State& state = states.emplace_back(passes::State{.growing_axis = stored->growing_axis()});
+      for (const StoredString* text : *stored->first()) state.first.push_back(read_dim(text));
+    }
+    return states;
+  }
+
   /// Those of the outermost graph serve all the graphs inside it.
   void read_names(const schema::Graph& stored) {
     for (const schema::Symbol* symbol : *stored.symbols()) {
@@ -333,6 +376,7 @@ class IndexReader {
     graph.sources = sources_;
     for (const schema::Node* node : *stored.nodes()) {
       ir::Op op = read_op(*node);
+      if (auto* custom = std::get_if<ir::op::Custom>(&op)) onnx::bind_custom(*custom, operators_);
       ir::Values operands;
       for (const schema::Value* operand : *node->operands()) operands.push_back(value_in(graph, *operand));
       graph.current_origins.assign(node->origins()->begin(), node->origins()->end());
@@ -353,6 +397,7 @@ class IndexReader {
 
   Sections sections_;
   const schema::Index* index_;
+  const std::vector<Operator>& operators_;
   std::vector<ByteSpan> blobs_;
   std::vector<Symbol> symbols_;
   std::shared_ptr<const std::vector<ir::SourceNode>> sources_;
@@ -360,22 +405,23 @@ class IndexReader {
 
 }  // namespace
 
-EngineFile read_engine_file(const Bytes& file, const std::string& path) {
+EngineFile read_engine_file(const Bytes& file, const std::string& path, const std::vector<Operator>& operators) {
+  onnx::check_operators(operators);
   try {
-    return IndexReader(file).read();
+    return IndexReader(file, operators).read();
   } catch (const Error& error) {
     if (path.empty()) throw;
     rethrow_in(path, error);
   }
 }
 
-void write_engine_file(const std::string& path, const PortableModel& model, const StoredEntries& entries,
+void write_engine_file(const ByteSink& write, const PortableModel& model, const StoredEntries& entries,
                        const std::string& built_for) {
   IndexWriter writer;
   const ByteSpan index = writer.finish(model, entries, built_for);
   // The oldest format that can say it all.
   const bool has_ports = !is_plain(model.ports.inputs) || !is_plain(model.ports.outputs);
-  write_sections(path, has_ports ? 2 : 1, index, writer.blobs());
+  write_sections(write, !model.states.empty() || writer.has_pairs() ? 3 : has_ports ? 2 : 1, index, writer.blobs());
 }
 
 }  // namespace ingot::runtime

@@ -148,7 +148,7 @@ std::vector<BlobPlace> place_blobs(std::span<const ByteSpan> blobs) {
   return places;
 }
 
-void write_sections(const std::string& path, std::uint32_t format, ByteSpan index, std::span<const ByteSpan> blobs) {
+void write_sections(const ByteSink& write, std::uint32_t format, ByteSpan index, std::span<const ByteSpan> blobs) {
   Header header{.format = format,
                 .file_size = sizeof(Header) + index.size(),
                 .index_size = index.size(),
@@ -156,18 +156,16 @@ void write_sections(const std::string& path, std::uint32_t format, ByteSpan inde
   for (const ByteSpan blob : blobs) header.file_size = aligned(header.file_size) + blob.size();
   header.checksum = checksum_of(header);
 
-  FileWriter writer(path);
-  writer.write(bytes_of(header));
-  writer.write(index);
+  write(bytes_of(header));
+  write(index);
   constexpr std::array<std::byte, kAlignment> kZeros{};
   std::uint64_t end = sizeof(Header) + index.size();
   for (const ByteSpan blob : blobs) {
-    writer.write(std::span(kZeros).first(aligned(end) - end));
-    writer.write(blob);
+    write(std::span(kZeros).first(aligned(end) - end));
+    write(blob);
     release_pages(blob.data(), blob.size());
     end = aligned(end) + blob.size();
   }
-  writer.commit();
 }
 
 Sections::Sections(const Bytes& file) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,9 +14,10 @@
 namespace ingot::runtime {
 
 using ByteSpan = std::span<const std::byte>;
+using ByteSink = std::function<void(ByteSpan)>;
 
 /// The newest that this release reads.
-inline constexpr std::uint32_t kEngineFormat = 2;
+inline constexpr std::uint32_t kEngineFormat = 3;
 
 /// Where a blob is, counted from the first.
 struct BlobPlace {
@@ -26,7 +28,7 @@ struct BlobPlace {
 
 std::vector<BlobPlace> place_blobs(std::span<const ByteSpan> blobs);
 
-void write_sections(const std::string& path, std::uint32_t format, ByteSpan index, std::span<const ByteSpan> blobs);
+void write_sections(const ByteSink& write, std::uint32_t format, ByteSpan index, std::span<const ByteSpan> blobs);
 
 /// The parts of a file, each handed out only after its checksum has been verified.
 class Sections {

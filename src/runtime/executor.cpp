@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/custom.h"
 #include "ir/nested.h"
 #include "plan/backends.h"
 #include "runtime/inputs.h"
@@ -13,6 +15,12 @@ namespace ingot::runtime {
 namespace {
 
 constexpr std::size_t kMostDeferredParts = 64;
+constexpr std::size_t kMostSpareBytes = std::size_t{1} << 20;
+
+// Outputs up to this size share an allocation, all of which lives as long as any of them.
+constexpr std::size_t kMostSharingBytes = std::size_t{256} << 10;
+
+std::size_t share_of(std::size_t bytes) { return (bytes / 256 + 1) * 256; }
 
 bool is_aligned(const void* address) { return reinterpret_cast<std::uintptr_t>(address) % plan::kBufferAlignment == 0; }
 
@@ -22,11 +30,20 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return first < second + b.bytes() && second < first + a.bytes();
 }
 
+bool gives_device_memory(const Run& run) {
+  const auto on_device = [](const Tensor& input) { return !input.location().on_host(); };
+  return run.kind == Run::Outputs::passing ||
+         (run.kind == Run::Outputs::for_caller &&
+          std::any_of(run.model_inputs.begin(), run.model_inputs.end(), on_device));
+}
+
 // No launch writes to its own operands, so repeating one changes nothing. The passes of a loop add up.
 void time_calls(const Instance& instance, plan::Queue& queue, std::vector<LaunchTime>& profile) {
   constexpr int kRepeats = 10;
   for (std::size_t index = 0; index < instance.calls().size(); ++index) {
-    const std::vector<plan::Call> repeats(kRepeats, instance.calls()[index]);
+    plan::Call call = instance.calls()[index];
+    call.follows.reset();
+    const std::vector<plan::Call> repeats(kRepeats, call);
     const auto recording = queue.record(repeats);
     const auto once = [&] { return queue.time([&] { recording->replay(); }, true); };
     const plan::Step* step = &instance.step_of(index);
@@ -100,6 +117,9 @@ class Executor::Nesting final : public ir::Machine {
     workplace_.queue().copy(target, source.data(), source.bytes());
   }
 
+  bool has_gpu() const override { return !workplace_.engine().device().location.on_host(); }
+  void lend_stream(const std::function<void(void*)>& work) override { workplace_.queue().lend_stream(work); }
+
  private:
   std::vector<Tensor> run_plan(const plan::Plan& plan, const std::shared_ptr<const Specialised>& part,
                                const std::vector<Tensor>& inputs, Bindings bindings) {
@@ -127,6 +147,13 @@ Executor::Executor(const plan::Plan& plan, Workplace& workplace)
   for (std::size_t index = 0; index < plan.output_slots.size(); ++index) {
     slots_[plan.output_slots[index]].output = static_cast<std::ptrdiff_t>(index);
   }
+  for (const plan::Stage& stage : plan.stages) {
+    for (const plan::SizeRead& read : stage.reads) {
+      if (!read.has_own_slot) continue;
+      slots_[read.slot].shared =
+          workplace.queue_of(*plan.backends[stage.backend]).allocate_shared(sizeof(std::int64_t));
+    }
+  }
 }
 
 Executor::~Executor() = default;
@@ -145,6 +172,7 @@ void Executor::execute(const Run& run, Bindings bindings) {
       execute_steps(index, run, bindings);
     }
     if (!stage.reads.empty()) read_sizes(stage, bindings);
+    if (!stage.counts.empty()) trim_outputs(stage, run, bindings);
   }
   for (std::size_t index = 0; index < run.outputs.size(); ++index) {
     const Slot& slot = slots_[plan_.output_slots[index]];
@@ -161,9 +189,10 @@ void Executor::execute_steps(std::size_t index, const Run& run, const Bindings& 
   for (const std::size_t slot : stage.input_slots) addresses_[slot] = bring(slots_[slot], on_host);
   // Copies from the device must have landed, and those to it must have left the buffers that this stage writes.
   if (on_host) workplace_.queue().wait();
+  SharedBlock block = block_for_outputs(stage, instance, run);
   for (std::size_t output = 0; output < stage.output_slots.size(); ++output) {
     const std::size_t slot = stage.output_slots[output];
-    addresses_[slot] = make_room(slot, instance.output_shape(output), on_host, run);
+    addresses_[slot] = make_room(slot, instance.output_shape(output), stage.has_count[output], on_host, run, block);
   }
   instance.address(workplace_.arena_of(backend, instance.arena_bytes()), addresses_);
   if (run.profile != nullptr) {
@@ -178,10 +207,12 @@ void Executor::execute_nested(const plan::Stage& stage, const Run& run, Bindings
   const ir::Graph& graph = *stage.nested;
   const ir::Node& node = *graph.nodes().back();
   const Location device = workplace_.engine().device().location;
+  const auto* custom = node.as<ir::op::Custom>();
+  const bool has_kernel = custom != nullptr && custom->bound->definition.cuda && !device.on_host();
   std::vector<Tensor> operands;
   for (const ir::Value operand : node.inputs) {
     if (operand.constant() != nullptr) {
-      operands.push_back(*operand.constant());
+      operands.push_back(has_kernel ? uploaded(*operand.constant()) : *operand.constant());
       continue;
     }
     if (const std::optional<Shape> dims = contents(operand)) {
@@ -191,7 +222,7 @@ void Executor::execute_nested(const plan::Stage& stage, const Run& run, Bindings
     const std::size_t input = std::find(graph.inputs().begin(), graph.inputs().end(), operand) - graph.inputs().begin();
     Slot& slot = slots_[stage.input_slots[input]];
     // What a loop's body reads goes to the device once, not in every pass.
-    const bool is_brought = node.is<ir::op::Loop>() && operands.size() >= 2;
+    const bool is_brought = has_kernel || (node.is<ir::op::Loop>() && operands.size() >= 2);
     operands.emplace_back(operand.element(), evaluate(operand.shape(), bindings),
                           is_brought ? bring(slot, device.on_host()) : slot.source,
                           !is_brought && slot.is_on_host ? Location{} : device);
@@ -203,8 +234,17 @@ void Executor::execute_nested(const plan::Stage& stage, const Run& run, Bindings
     const Tensor& result = held.emplace_back(results[graph.outputs()[output].value.index()]);
     Slot& slot = slots_[stage.output_slots[output]];
     set_source(slot, result.data(), result.location().on_host(), result.bytes());
-    if (slot.output >= 0) prepare_output(slot.output, result.type(), result.shape(), run);
+    if (slot.output >= 0) prepare_output(slot, result.type(), result.shape(), run);
   }
+}
+
+Tensor Executor::uploaded(const Tensor& constant) {
+  plan::Memory& memory = uploaded_[&constant];
+  if (!memory) {
+    memory = plan_.backends.front()->allocate(constant.bytes());
+    workplace_.queue().copy(memory.get(), constant.data(), constant.bytes());
+  }
+  return {constant.type(), constant.shape(), memory.get(), workplace_.engine().device().location};
 }
 
 Instance& Executor::instance_for(std::size_t index, const Run& run, const Bindings& bindings) {
@@ -217,7 +257,9 @@ Instance& Executor::instance_for(std::size_t index, const Run& run, const Bindin
   }
   if (Instance* known = instances_[index].find(key_)) return *known;
   test_checks(stage, run, bindings);
-  return instances_[index].add(key_, std::make_unique<Instance>(plan_, stage, bindings));
+  const bool is_step = static_cast<bool>(run.state_room);
+  if (Instance* adapted = is_step ? instances_[index].adapt(key_, bindings) : nullptr) return *adapted;
+  return instances_[index].add(key_, std::make_unique<Instance>(plan_, stage, bindings, is_step));
 }
 
 void Executor::test_checks(const plan::Stage& stage, const Run& run, const Bindings& bindings) const {
@@ -231,16 +273,36 @@ void Executor::test_checks(const plan::Stage& stage, const Run& run, const Bindi
 void Executor::read_sizes(const plan::Stage& stage, Bindings& bindings) {
   sizes_.resize(stage.reads.size());
   for (std::size_t index = 0; index < sizes_.size(); ++index) {
-    workplace_.queue().copy(&sizes_[index], slots_[stage.reads[index].slot].source, sizeof(std::int64_t));
+    const Slot& slot = slots_[stage.reads[index].slot];
+    if (!slot.shared) workplace_.queue().copy(&sizes_[index], slot.source, sizeof(std::int64_t));
   }
   workplace_.queue().wait();
   for (std::size_t index = 0; index < sizes_.size(); ++index) {
     const plan::SizeRead& read = stage.reads[index];
+    if (const plan::Memory& shared = slots_[read.slot].shared)
+      sizes_[index] = *static_cast<const std::int64_t*>(shared.get());
     if (sizes_[index] < read.symbol.least || sizes_[index] > read.symbol.most) {
       fail(ErrorCode::invalid_argument, "{}: the inputs give {} the value {}, which is out of its range", read.label,
            read.symbol.name, sizes_[index]);
     }
     bindings[read.symbol.name] = sizes_[index];
+  }
+}
+
+void Executor::trim_outputs(const plan::Stage& stage, const Run& run, const Bindings& bindings) {
+  for (std::size_t output = 0; output < stage.output_slots.size(); ++output) {
+    if (!stage.has_count[output]) continue;
+    const ir::Type& type = plan_.slots[stage.output_slots[output]];
+    Slot& slot = slots_[stage.output_slots[output]];
+    const Ints shape = evaluate(type.shape, bindings);
+    slot.bytes = element_count(shape) * size_of(type.element);
+    if (slot.output < 0) continue;
+    Tensor& tensor = run.outputs[slot.output];
+    if (tensor.data() == slot.source) {
+      tensor = Tensor(type.element, shape, slot.source, tensor.location(), std::make_shared<Tensor>(tensor));
+    } else {
+      prepare_output(slot, type.element, shape, run);
+    }
   }
 }
 
@@ -267,15 +329,39 @@ void* Executor::bring(Slot& slot, bool on_host) {
   return usable;
 }
 
-void* Executor::make_room(std::size_t index, const Ints& shape, bool on_host, const Run& run) {
+// Taking and returning device memory costs microseconds, however little it is.
+Executor::SharedBlock Executor::block_for_outputs(const plan::Stage& stage, const Instance& instance,
+                                                  const Run& run) const {
+  if (stage.output_slots.size() < 2 || run.kind != Run::Outputs::for_caller || run.state_room ||
+      !gives_device_memory(run))
+    return {};
+  std::size_t total = 0;
+  for (std::size_t output = 0; output < stage.output_slots.size(); ++output) {
+    const std::size_t slot = stage.output_slots[output];
+    const std::size_t bytes = element_count(instance.output_shape(output)) * size_of(plan_.slots[slot].element);
+    if (slots_[slot].output >= 0 && bytes <= kMostSharingBytes) total += share_of(bytes);
+  }
+  return total == 0 ? SharedBlock{} : SharedBlock{workplace_.queue().allocate_for_caller(total)};
+}
+
+void* Executor::make_room(std::size_t index, const Ints& shape, bool is_bound, bool on_host, const Run& run,
+                          SharedBlock& block) {
   Slot& slot = slots_[index];
   const DType type = plan_.slots[index].element;
   const std::size_t bytes = element_count(shape) * size_of(type);
-  void* address = nullptr;
-  if (slot.output >= 0) {
-    const Tensor& output = prepare_output(slot.output, type, shape, run);
-    const bool hides_input =
-        std::any_of(run.inputs.begin(), run.inputs.end(), [&](const Tensor& input) { return overlap(input, output); });
+  void* address = slot.shared.get();
+  // Where `shape` is only a bound, the output is mostly prepared afterwards, and costs a copy.
+  const bool may_prepare = !is_bound || (bytes <= kMostSpareBytes && gives_device_memory(run) && !run.state_room);
+  if (slot.output >= 0 && may_prepare) {
+    const auto from_block = [&]() -> const Tensor& {
+      slot.is_state = false;
+      void* start = static_cast<char*>(block.memory.get()) + std::exchange(block.used, block.used + share_of(bytes));
+      return run.outputs[slot.output] = Tensor(type, shape, start, workplace_.engine().device().location, block.memory);
+    };
+    const Tensor& output =
+        block.memory && bytes <= kMostSharingBytes ? from_block() : prepare_output(slot, type, shape, run);
+    const bool hides_input = !slot.is_state && std::any_of(run.inputs.begin(), run.inputs.end(),
+                                                           [&](const Tensor& input) { return overlap(input, output); });
     if (output.location().on_host() == on_host && is_aligned(output.data()) && !hides_input) address = output.data();
   }
   if (address == nullptr) address = own_memory(slot, bytes, on_host);
@@ -283,19 +369,23 @@ void* Executor::make_room(std::size_t index, const Ints& shape, bool on_host, co
   return address;
 }
 
-const Tensor& Executor::prepare_output(std::size_t output, DType type, const Ints& shape, const Run& run) const {
+const Tensor& Executor::prepare_output(Slot& slot, DType type, const Ints& shape, const Run& run) const {
+  const std::size_t output = slot.output;
   Tensor& tensor = run.outputs[output];
+  const std::optional<Tensor> room = run.state_room ? run.state_room(output, type, shape) : std::nullopt;
+  slot.is_state = room.has_value();
+  if (room) return tensor = *room;
   const Location device = workplace_.engine().device().location;
   if (run.kind == Run::Outputs::given) {
     const std::string& name = workplace_.engine().model().graph.outputs()[output].name;
+    if (run.place != nullptr) tensor = (*run.place)(output, type, shape);
     check_place(tensor, "output", name, device);
     if (tensor.type() == type && tensor.shape() == shape) return tensor;
     fail(ErrorCode::invalid_argument, "the buffer for output \"{}\" is {}{}, but it must be {}{}", name,
          name_of(tensor.type()), to_string(tensor.shape()), name_of(type), to_string(shape));
   }
   const bool is_passing = run.kind == Run::Outputs::passing;
-  const auto on_host = [](const Tensor& input) { return input.location().on_host(); };
-  if (!is_passing && std::all_of(run.inputs.begin(), run.inputs.end(), on_host)) return tensor = Tensor(type, shape);
+  if (!gives_device_memory(run)) return tensor = Tensor(type, shape);
   const std::size_t bytes = element_count(shape) * size_of(type);
   const plan::Memory memory =
       is_passing ? workplace_.queue().allocate(bytes) : workplace_.queue().allocate_for_caller(bytes);

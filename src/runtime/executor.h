@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/context.h"
@@ -46,8 +48,13 @@ struct Run {
   const std::vector<Tensor>& inputs;
   std::vector<Tensor>& outputs;
   Outputs kind = Outputs::given;
-  const std::vector<Tensor>& model_inputs = inputs;  ///< Those of the outermost run, for messages.
+  const std::vector<Tensor>& model_inputs = inputs;  ///< Those that the caller gave the outermost run.
   std::vector<LaunchTime>* profile = nullptr;
+  /// Set when a model with state takes a step. It gives the place for each output that is state, which for an Append
+  /// may start at its head. Sizes then change with each step, so the last recording is adapted and not kept.
+  std::function<std::optional<Tensor>(std::size_t output, DType, const Ints& shape)> state_room = {};
+  /// If set, it gives the outputs that are `given`.
+  const PlaceOutput* place = nullptr;
 };
 
 class Executor {
@@ -69,6 +76,13 @@ class Executor {
     std::array<void*, 2> usable{};  // Aligned, and holding the value.
     std::array<Buffer, 2> own;
     std::ptrdiff_t output = -1;  // Its position among the plan's outputs.
+    bool is_state = false;
+    plan::Memory shared;  // If it is a size that the host reads, and a launch writes.
+  };
+
+  struct SharedBlock {
+    plan::Memory memory;
+    std::size_t used = 0;
   };
 
   struct Inner {
@@ -78,15 +92,19 @@ class Executor {
 
   void execute_steps(std::size_t index, const Run& run, const Bindings& bindings);
   void execute_nested(const plan::Stage& stage, const Run& run, Bindings& bindings, std::vector<Tensor>& held);
+  Tensor uploaded(const Tensor& constant);
   Instance& instance_for(std::size_t index, const Run& run, const Bindings& bindings);
   void test_checks(const plan::Stage& stage, const Run& run, const Bindings& bindings) const;
   void read_sizes(const plan::Stage& stage, Bindings& bindings);
+  void trim_outputs(const plan::Stage& stage, const Run& run, const Bindings& bindings);
 
   static void set_source(Slot& slot, void* address, bool on_host, std::size_t bytes);
   void* own_memory(Slot& slot, std::size_t bytes, bool on_host);
   void* bring(Slot& slot, bool on_host);
-  void* make_room(std::size_t index, const Ints& shape, bool on_host, const Run& run);
-  const Tensor& prepare_output(std::size_t output, DType type, const Ints& shape, const Run& run) const;
+  void* make_room(std::size_t index, const Ints& shape, bool is_bound, bool on_host, const Run& run,
+                  SharedBlock& block);
+  SharedBlock block_for_outputs(const plan::Stage& stage, const Instance& instance, const Run& run) const;
+  const Tensor& prepare_output(Slot& slot, DType type, const Ints& shape, const Run& run) const;
 
   const plan::Plan& plan_;
   Workplace& workplace_;
@@ -96,6 +114,7 @@ class Executor {
   Ints key_;
   Ints sizes_;
   std::map<const plan::Plan*, Inner> inner_;
+  std::map<const Tensor*, plan::Memory> uploaded_;  // The constants that plugins read on the device.
 };
 
 }  // namespace ingot::runtime

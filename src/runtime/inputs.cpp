@@ -67,13 +67,13 @@ void check_place(const Tensor& tensor, const char* kind, const std::string& name
        tensor.location().gpu, device.on_host() ? "the host" : fmt::format("cuda:{}", device.gpu));
 }
 
-Bindings bind_inputs(const ir::Graph& graph, const std::vector<Tensor>& inputs, Location device) {
-  if (inputs.size() != graph.inputs().size()) {
-    fail(ErrorCode::invalid_argument, "the engine takes {} inputs, not {}", graph.inputs().size(), inputs.size());
+Bindings bind_inputs(std::span<const ir::Value> expected, const std::vector<Tensor>& inputs, Location device) {
+  if (inputs.size() != expected.size()) {
+    fail(ErrorCode::invalid_argument, "the engine takes {} inputs, not {}", expected.size(), inputs.size());
   }
   Bindings bindings;
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const ir::Value input = graph.inputs()[index];
+    const ir::Value input = expected[index];
     if (inputs[index].type() != input.element()) {
       fail(ErrorCode::invalid_argument, "input \"{0}\" is {1}, but the engine takes {2}; convert it to {2}",
            input_name(input), name_of(inputs[index].type()), name_of(input.element()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -8,7 +9,7 @@
 namespace ingot::runtime {
 
 /// Checks the types, shapes and places of a run's inputs, and returns the values that they give the symbols.
-Bindings bind_inputs(const ir::Graph& graph, const std::vector<Tensor>& inputs, Location device);
+Bindings bind_inputs(std::span<const ir::Value> expected, const std::vector<Tensor>& inputs, Location device);
 
 /// Throws unless an engine on `device` can reach the tensor. `kind` is "input" or "output".
 void check_place(const Tensor& tensor, const char* kind, const std::string& name, Location device);

@@ -24,10 +24,8 @@ ir::Graph copy_of(const ir::Graph& graph, Copies& copies) {
   return ir::rewrite(graph, [&](ir::Graph& into, const ir::Node& old, const ir::Values& inputs) -> ir::Values {
     if (const auto* constant = old.as<ir::op::Constant>())
       return {ir::constant(into, copy_of(constant->value, copies))};
-    std::vector<ir::Subgraph> inner = ir::subgraphs_of(old.op);
-    if (inner.empty()) return {};
-    for (ir::Subgraph& each : inner) each = std::make_shared<const ir::Graph>(copy_of(*each, copies));
-    return ir::build(into, ir::with_subgraphs(old.op, inner), inputs);
+    return ir::build_with_subgraphs(into, old.op, inputs,
+                                    [&](const ir::Graph& inner) { return copy_of(inner, copies); });
   });
 }
 

@@ -38,6 +38,7 @@ struct Side {
 
 Side input_side(const PortableModel& model) {
   Side side{.values = model.graph.inputs()};
+  side.values.resize(side.values.size() - model.states.size());
   for (const ir::Port& port : model.ports.inputs) side.place(port);
   if (!side.ports.empty()) return side;
   for (const ir::Value input : side.values) side.place({input.as<ir::op::Input>()->name});
@@ -47,7 +48,8 @@ Side input_side(const PortableModel& model) {
 Side output_side(const PortableModel& model) {
   Side side;
   for (const ir::Port& port : model.ports.outputs) side.place(port);
-  for (const ir::Output& output : model.graph.outputs()) {
+  const std::vector<ir::Output>& outputs = model.graph.outputs();
+  for (const ir::Output& output : std::span(outputs).first(outputs.size() - model.states.size())) {
     side.values.push_back(output.value);
     if (model.ports.outputs.empty()) side.place({output.name});
   }
@@ -194,8 +196,23 @@ bool ports_fit(const PortableModel& model) {
          std::none_of(model.ports.outputs.begin(), model.ports.outputs.end(), is_hidden);
 }
 
+bool can_seed(const PortableModel& model) {
+  const std::vector<TensorInfo> inputs = inputs_of(model);
+  return std::all_of(inputs.begin(), inputs.end(),
+                     [](const TensorInfo& info) { return info.has_rank && info.type != DType::string; });
+}
+
 std::vector<TensorInfo> inputs_of(const PortableModel& model) { return describe(input_side(model)); }
 std::vector<TensorInfo> outputs_of(const PortableModel& model) { return describe(output_side(model)); }
+
+TensorInfo state_info(const PortableModel& model, std::size_t index) {
+  const ir::Value input = std::span(model.graph.inputs()).last(model.states.size())[index];
+  TensorInfo info = describe({{input.as<ir::op::Input>()->name}}, {input});
+  if (const passes::State& state = model.states[index]; state.grows_in_place()) {
+    std::rotate(info.shape.begin(), info.shape.begin() + 1, info.shape.begin() + state.growing_axis + 1);
+  }
+  return info;
+}
 
 std::vector<Tensor> encode_inputs(const PortableModel& model, const AnyValues& inputs, std::int64_t run_number) {
   const Side side = input_side(model);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/text.h"
+#include "runtime/ports.h"
 
 namespace ingot::runtime {
 namespace {
@@ -65,9 +66,22 @@ Json tensor_json(const TensorInfo& info) {
   return json;
 }
 
+Json state_json(const StateReport& state) {
+  return {{"output", state.output},
+          {"input", state.input.name},
+          {"dtype", name_of(state.input.type)},
+          {"shape", list_of(state.input.shape, size_json)},
+          {"grows_in_place", state.grows_in_place}};
+}
+
 Json symbol_json(const Symbol& symbol) {
   const Json most = symbol.most == kUnbounded ? Json() : Json(symbol.most);
   return {{"name", symbol.name}, {"least", symbol.least}, {"usual", symbol.usual}, {"most", most}};
+}
+
+Json memory_json(const std::optional<Footprint>& memory) {
+  if (!memory) return {};
+  return {{"run_bytes", memory->total()}, {"buffer_bytes", memory->buffers}, {"scratch_bytes", memory->scratch}};
 }
 
 Json node_json(const ir::SourceNode& node) { return {{"name", node.name}, {"op", node.type}}; }
@@ -114,27 +128,36 @@ Report make_report(const Engine& engine) {
                 .dimensions = input_symbols(model.graph),
                 .metadata = model.metadata,
                 .weight_bytes = plan.weight_bytes,
+                .usual_memory = footprint_of(plan, &Symbol::usual),
+                .largest_memory = footprint_of(plan, &Symbol::most),
                 .fallbacks = plan.fallbacks,
                 .remarks = model.remarks};
+  for (const ir::Output& output : std::span(model.graph.outputs()).last(model.states.size())) {
+    const std::size_t index = report.state.size();
+    report.state.push_back({output.name, state_info(model, index), model.states[index].grows_in_place()});
+  }
   for (const std::string& op : ops_of(model.graph)) ++report.ops[op];
   report_stages(engine, plan, report);
   return report;
 }
 
 std::string to_json(const Report& report) {
-  Json json = {{"device", report.device},
-               {"device_description", report.device_description},
-               {"precision", report.precision},
-               {"inputs", list_of(report.inputs, tensor_json)},
-               {"outputs", list_of(report.outputs, tensor_json)},
-               {"dimensions", list_of(report.dimensions, symbol_json)},
-               {"metadata", report.metadata},
-               {"weight_bytes", report.weight_bytes},
-               {"ops", report.ops},
-               {"stages", report.stages},
-               {"launches", list_of(report.launches, launch_json)},
-               {"fallbacks", list_of(report.fallbacks, fallback_json)},
-               {"remarks", report.remarks}};
+  Json json = {
+      {"device", report.device},
+      {"device_description", report.device_description},
+      {"precision", report.precision},
+      {"inputs", list_of(report.inputs, tensor_json)},
+      {"outputs", list_of(report.outputs, tensor_json)},
+      {"state", list_of(report.state, state_json)},
+      {"dimensions", list_of(report.dimensions, symbol_json)},
+      {"metadata", report.metadata},
+      {"weight_bytes", report.weight_bytes},
+      {"memory", {{"usual", memory_json(report.usual_memory)}, {"largest", memory_json(report.largest_memory)}}},
+      {"ops", report.ops},
+      {"stages", report.stages},
+      {"launches", list_of(report.launches, launch_json)},
+      {"fallbacks", list_of(report.fallbacks, fallback_json)},
+      {"remarks", report.remarks}};
   if (report.graph) json["graph"] = *report.graph;
   // Names come from the model, and need not be valid UTF-8.
   return json.dump(2, ' ', false, Json::error_handler_t::replace);

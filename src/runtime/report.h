@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/engine.h"
+#include "runtime/footprint.h"
 
 namespace ingot::runtime {
 
@@ -20,15 +21,24 @@ struct LaunchReport {
   std::vector<ir::SourceNode> nodes;
 };
 
+struct StateReport {
+  std::string output;
+  TensorInfo input;
+  bool grows_in_place = false;
+};
+
 struct Report {
   std::string device;
   std::string device_description;
   std::string precision;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::vector<StateReport> state;
   std::vector<Symbol> dimensions;  ///< Those that the inputs set.
   std::map<std::string, std::string> metadata;
   std::size_t weight_bytes = 0;
+  std::optional<Footprint> usual_memory;
+  std::optional<Footprint> largest_memory;
   std::map<std::string, std::size_t> ops;  ///< How many of each the portable graph has.
   std::size_t stages = 0;
   std::vector<LaunchReport> launches;

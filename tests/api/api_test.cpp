@@ -115,6 +115,21 @@ TEST_P(Api, RunsAnyValues) {
   expect_error(ErrorCode::invalid_argument, "run_any", [&] { engine.context().enqueue({}, {}, nullptr); });
 }
 
+TEST_P(Api, AContextHoldsTheState) {
+  const Engine engine = load(INGOT_SOURCE_DIR "/tests/runtime/format_3.ingot", {.device = GetParam()});
+  EXPECT_TRUE(engine.has_state());
+  std::array<std::int64_t, 2> entries{3, 4};
+  const Tensors inputs{{"x", Tensor(DType::int64, {1, 2}, entries.data())}};
+  const auto total = [](const Tensors& outputs) { return *outputs.at("total").data<std::int64_t>(); };
+  Context context = engine.context();
+  EXPECT_EQ(total(context.run(inputs)), 7);
+  EXPECT_EQ(total(context.run(inputs, nullptr)), 14);
+  context.reset();
+  EXPECT_EQ(total(context.run(inputs)), 7);
+  expect_error(ErrorCode::invalid_argument, "engine.context()", [&] { engine.run(inputs); });
+  expect_error(ErrorCode::invalid_argument, "no output", [&] { build_model({.state = {{"next", "x"}}}); });
+}
+
 TEST_P(Api, DescribesTheModel) {
   const Engine engine = build_model({.device = GetParam(), .precision = "fp16"});
   EXPECT_EQ(engine.device(), GetParam());

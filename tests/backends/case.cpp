@@ -29,6 +29,12 @@ Dim Model::dim(const std::string& name, const Ints& sizes) {
   return Dim(Symbol{.name = name, .least = *std::min_element(sizes.begin(), sizes.end()), .usual = sizes.front()});
 }
 
+Dim Model::ranged_dim(const std::string& name, const Ints& sizes) {
+  Symbol symbol = *dim(name, sizes).symbol();
+  symbol.most = *std::max_element(sizes.begin(), sizes.end());
+  return Dim(symbol);
+}
+
 ir::Value Model::input_of(DType type, const Shape& shape) {
   return input_of(type, shape, [type](const Ints& sizes, const Bindings&, std::uint64_t seed) {
     return random_elements(type, sizes, seed);
@@ -98,10 +104,13 @@ std::vector<Case> all_cases() {
   add_movement_cases(cases);
   add_reduction_cases(cases);
   add_selection_cases(cases);
+  add_counted_cases(cases);
   add_recurrent_cases(cases);
   add_matmul_cases(cases);
   add_convolution_cases(cases);
   add_attention_cases(cases);
+  add_fusion_cases(cases);
+  add_quantised_cases(cases);
   add_block_cases(cases);
   return std::move(cases.list);
 }

@@ -30,6 +30,8 @@ class Model {
 
   /// A dynamic dimension, which takes `sizes` in turn, one for each run. The first is its usual size.
   Dim dim(const std::string& name, const Ints& sizes);
+  /// The same, with the largest size as the end of its range.
+  Dim ranged_dim(const std::string& name, const Ints& sizes);
 
   /// Floats are standard normal, and integers spread over about -100 to 100.
   ir::Value input(const Shape& shape) { return input_of(type_, shape); }
@@ -54,6 +56,8 @@ class Model {
   std::optional<double> least_scale;
   /// Whether `cpu` may leave some of it to `ref`. A GPU must take every case whole.
   bool may_fall_back = false;
+  /// Whether its sizes that depend on the data must stay on a Hopper GPU, so that it is one stage.
+  bool has_no_stop = false;
 
  private:
   struct Sizes {
@@ -92,14 +96,18 @@ void add_map_cases(Cases& cases);
 void add_movement_cases(Cases& cases);
 void add_reduction_cases(Cases& cases);
 void add_selection_cases(Cases& cases);
+void add_counted_cases(Cases& cases);
 void add_recurrent_cases(Cases& cases);
 void add_matmul_cases(Cases& cases);
 void add_convolution_cases(Cases& cases);
+void add_fusion_cases(Cases& cases);
 void add_attention_cases(Cases& cases);
+void add_quantised_cases(Cases& cases);
 /// Whole layers of networks, named "block_...".
 void add_block_cases(Cases& cases);
 /// Not among `all_cases`: they fill a GPU, so that its tilings for large sizes bid.
 void add_large_cases(Cases& cases);
+void add_large_quantised_cases(Cases& cases);
 
 std::vector<Case> all_cases();
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/case.h"
+#include "backends/layers.h"
 
 namespace ingot::testing {
 namespace {
@@ -13,29 +13,6 @@ using ir::Value;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kTf32Tolerance = 2e-3;
-
-double inverse_root(std::int64_t count) { return 1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(count, 1))); }
-
-Value biased(Model& m, Value x) { return x + m.weight({x.dim(-1).constant()}); }
-
-Value project(Model& m, Value x, std::int64_t width) {
-  const std::int64_t depth = x.dim(-1).constant();
-  return matmul(x, m.weight({depth, width}, inverse_root(depth)));
-}
-
-Value linear(Model& m, Value x, std::int64_t width) { return biased(m, project(m, x, width)); }
-
-Value filters(Model& m, Value x, std::int64_t channels, const ir::Window& window, std::int64_t groups) {
-  Ints shape = window.size;
-  shape.push_back(x.dim(-1).constant() / groups);
-  const double scale = inverse_root(element_count(shape));
-  shape.insert(shape.begin(), channels);
-  return m.weight(shape, scale);
-}
-
-Value convolve(Model& m, Value x, std::int64_t channels, const ir::Window& window, std::int64_t groups = 1) {
-  return conv(x, filters(m, x, channels, window, groups), {.window = window, .groups = groups});
-}
 
 struct Tail {
   const char* name;
@@ -151,6 +128,8 @@ void add_convolution_shape_cases(Cases& cases) {
       {"one_channel", {1, 9, 9, 1}, 1, window({3, 3})},
       {"uneven", {1, 12, 15, 8}, 16, {{3, 2}, {2, 1}, {1, 3}, {0, 2}, {1, 0}}},
       {"grouped", {2, 9, 9, 32}, 48, window({3, 3}, 1, 1), 4},
+      {"grouped_evenly", {2, 9, 7, 104}, 104, window({3, 3}, 2, 1), 13},
+      {"grouped_widely", {1, 11, 13, 120}, 120, window({3, 3}), 5},
       {"grouped_1x1", {1, 6, 6, 15}, 21, window({1, 1}), 3},
       {"depthwise", {2, 14, 14, 96}, 96, window({3, 3}, 1, 1), 96},
       {"depthwise_5x5_strided", {1, 15, 17, 40}, 40, window({5, 5}, 2, 2), 40},
@@ -389,6 +368,10 @@ void add_large_cases(Cases& cases) {
   cases.add("convolution", half, [](Model& m) {
     m.output(max(biased(m, convolve(m, m.input({7, 41, 37, 40}), 136, window({3, 3}, 1, 1))), 0));
   });
+  cases.add("scaled_convolution", half, [](Model& m) {
+    const Value x = m.input({9, 57, 53, 136}) * m.input({9, 1, 1, 136});
+    m.output(max(biased(m, convolve(m, x, 40, window({1, 1}))), 0));
+  });
   cases.add("first_convolution", half,
             [](Model& m) { m.output(convolve(m, m.input({5, 161, 150, 3}), 32, window({7, 7}, 2, 3))); });
   for (const std::int64_t depth : {40, 128}) {
@@ -416,6 +399,18 @@ void add_block_cases(Cases& cases) {
     const Value squeezed = silu(convolve(m, reduce(y, ir::Reduction::mean, {1, 2}), 6, window({1, 1})));
     const Value gate = ir::map(Fn::sigmoid, {biased(m, convolve(m, squeezed, 144, window({1, 1})))});
     m.output(biased(m, convolve(m, y * gate, 24, window({1, 1}))) + x);
+  });
+  cases.add("block_branches", kFloats, [](Model& m) {
+    const auto layer = [&](Value x, std::int64_t size) {
+      return max(biased(m, convolve(m, x, 16, window({size, size}, 1, size / 2))), 0);
+    };
+    Value x = layer(m.input({m.dim("batch", {1, 0, 3}), 13, 13, 16}), 1);
+    for (int block = 0; block < 2; ++block) {
+      const Value pooled = window_reduce(x, {.window = window({3, 3}, 1, 1)});
+      x = layer(ir::concat({layer(x, 1), layer(layer(layer(x, 1), 3), 3), layer(pooled, 1)}, 3), 1);
+    }
+    m.output(layer(x, 3));
+    m.output(layer(layer(x, 1), 1));
   });
   cases.add("block_encoder", kFloats, [](Model& m) {
     const auto normal = [&](Value value) { return biased(m, norm(value, {.axes = {2}, .epsilon = 1e-12})); };

@@ -65,7 +65,6 @@ void every_function(Model& m, int operands) {
     m.output(operands == 1 ? ir::map(function, {row}) : ir::map(function, {column, row}), std::string(info.name));
   }
   m.each_within = m.type() == DType::float16 ? 0x1p-23 : 0x1p-126;
-  m.may_fall_back = m.type() == DType::int8;
 }
 
 void add_function_cases(Cases& cases) {

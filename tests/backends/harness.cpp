@@ -176,10 +176,15 @@ std::string absence_of(const std::string& place) {
 }
 
 std::shared_ptr<const runtime::Engine> engine_for(const Case& test, const std::string& place,
-                                                  const plan::BidFilter& force) {
-  runtime::EngineOptions options{.log = Log([](LogLevel, std::string_view) {}), .force = force};
-  (place.starts_with("sm_") ? options.target : options.device) = place;
+                                                  const plan::BidFilter& force, bool overlaps_launches) {
+  runtime::EngineOptions options{
+      .log = Log([](LogLevel, std::string_view) {}), .force = force, .overlaps_launches = overlaps_launches};
+  (place.starts_with("sm_") ? options.targets.emplace_back() : options.device) = place;
   return runtime::Engine::create({.model = {.graph = test.model().graph}}, options);
+}
+
+plan::BidFilter forcing(const std::string& tactic) {
+  return [tactic](const plan::Region&, const plan::Bid& bid) { return tactic_of(bid.recipe) == tactic; };
 }
 
 void for_each_tactic(const Case& test, const std::string& place,
@@ -196,10 +201,7 @@ void for_each_tactic(const Case& test, const std::string& place,
   for (const auto& kernel : first->plan().kernels) untried[kernel->region->key].erase(tactic_of(kernel->recipe));
   std::set<std::string> tactics;
   for (const auto& [region, bids] : untried) tactics.insert(bids.begin(), bids.end());
-  for (const std::string& tactic : tactics) {
-    const auto force = [&](const plan::Region&, const plan::Bid& bid) { return tactic_of(bid.recipe) == tactic; };
-    visit(*engine_for(test, place, force), tactic);
-  }
+  for (const std::string& tactic : tactics) visit(*engine_for(test, place, forcing(tactic)), tactic);
 }
 
 std::string fault_in(const runtime::Engine& engine, const Model& model, const std::vector<Run>& runs) {

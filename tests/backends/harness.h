@@ -22,7 +22,10 @@ std::string absence_of(const std::string& place);
 
 /// `place` is a device, or an architecture such as "sm_86".
 std::shared_ptr<const runtime::Engine> engine_for(const Case& test, const std::string& place,
-                                                  const plan::BidFilter& force = {});
+                                                  const plan::BidFilter& force = {}, bool overlaps_launches = true);
+
+/// Accepts the bids of a tactic that `for_each_tactic` has named.
+plan::BidFilter forcing(const std::string& tactic);
 
 /// Calls `visit` with an engine of the best-ranked tactics, and then with one for each other tactic that was bid.
 /// `visit` is also told which was forced.

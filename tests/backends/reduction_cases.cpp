@@ -173,7 +173,6 @@ void add_pooling_cases(Cases& cases) {
             [](Model& m) { both_pools(m, non_finite_input(m, {1, 6, 6, 17}), window({2, 2}, 2)); });
   cases.add("pool_bytes", std::array{DType::uint8}, [](Model& m) {
     m.output(window_reduce(m.input({1, 8, 8, 5}), {.reduction = Reduction::max, .window = window({3, 3}, 1, 1)}));
-    m.may_fall_back = true;
   });
 }
 

@@ -51,6 +51,12 @@ void add_top_k_cases(Cases& cases) {
     const Value x = tied_input(m, {3, m.dim("length", {37, 5000}), 2});
     output_top(m, x, {.axis = 1, .count = x.dim(1), .largest = false});
   });
+  cases.add("top_k_of_few_among_many", std::array{DType::float32, DType::float16, DType::int32, DType::uint8},
+            [](Model& m) {
+              const Dim length = m.ranged_dim("length", {8400, 1, 1024, 1025, 30011});
+              output_top(m, m.input({2, length}), {.axis = 1, .count = min(length, 300)});
+              output_top(m, tied_input(m, {length, 2}), {.count = min(length, 2500), .largest = false});
+            });
   cases.add("top_k_of_short_lines", kOddTypes, [](Model& m) { output_top(m, m.input({3, 1500}), {.count = 2}); });
   cases.add("top_k_non_finite", kFloats, [](Model& m) {
     const Value x = awkward_rows(m);

@@ -15,7 +15,7 @@ std::string layer_of(const std::string& path) {
 }
 
 bool may_include(const std::string& layer, const std::string& included) {
-  const Paths order{"base", "shape", "ir", "onnx", "passes", "plan", "runtime", "cli"};
+  const Paths order{"base", "shape", "ir", "onnx", "passes", "plan", "quantize", "runtime", "cli"};
   const auto place = [&](const std::string& name) { return std::find(order.begin(), order.end(), name); };
   const std::string target = layer_of(included);
   if (included == "ingot/ingot.h") return layer == "runtime" || layer == "cli";

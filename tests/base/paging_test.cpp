@@ -21,5 +21,18 @@ TEST(Paging, ReleasedPagesKeepTheirContentsWhereverTheyAre) {
   }
 }
 
+TEST(Paging, OnlyWhatIsInANamedFileIsCopiedToDetachIt) {
+  const Scratch scratch;
+  write_file(scratch / "named", "abcd");
+  const Bytes file = map_file(scratch / "named");
+  const Tensor named(DType::uint8, {4}, const_cast<std::byte*>(file.data.data()), {}, file.owner);
+  const Tensor copy = detached(named);
+  EXPECT_NE(copy.data(), named.data());
+  EXPECT_EQ(std::string_view(copy.data<char>(), 4), "abcd");
+
+  const Tensor nameless = moved_to_disk(random_tensor(DType::float32, {1 << 19}, 1));
+  EXPECT_EQ(detached(nameless).data(), nameless.data());
+}
+
 }  // namespace
 }  // namespace ingot::testing

@@ -13,7 +13,7 @@ set(source ${PROJECT_SOURCE_DIR}/src)
 find_package(ZLIB REQUIRED)
 add_executable(onnx_fuzzer)
 target_link_libraries(onnx_fuzzer PRIVATE onnx_target ingot_onnx ingot_passes ingot_ref)
-add_executable(npy_fuzzer ${source}/cli/npy.cpp ${source}/cli/zip.cpp)
+add_executable(npy_fuzzer ${source}/runtime/npy.cpp ${source}/runtime/zip.cpp)
 target_compile_definitions(npy_fuzzer PRIVATE ZLIB_CONST)
 target_link_libraries(npy_fuzzer PRIVATE npy_target ingot_base ZLIB::ZLIB)
 add_executable(engine_fuzzer ${source}/runtime/engine_file.cpp ${source}/runtime/engine_file_layout.cpp

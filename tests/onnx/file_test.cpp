@@ -96,8 +96,16 @@ TEST(ModelFile, SaysWhatAnotherFileIs) {
       {"", {"model.onnx", "empty"}},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:12\nsize 3\n", {"Git LFS", "git lfs pull"}},
       {"\n<!DOCTYPE html>\n<html><body>Not found</body></html>", {"HTML", "download"}},
+      {"<\n   ir_version: 10,\n", {"text form", "onnx.save"}},
+      {"{\n  \"ir_version\": \"10\",\n", {"text form", "onnx.save"}},
       {"PK\x03\x04 archive/data.pkl", {"zip", "PyTorch", "export"}},
-      {"\x1c\x01\x01\x01TFL3", {"TensorFlow Lite"}},
+      {"\x1c\x01\x01\x01TFL3", {"TensorFlow Lite", "python -m ingot.convert model.onnx -o"}},
+      {"\x0a\x08\x0a\x01x\x12\x03Neg", {"GraphDef", "ingot.convert"}},
+      {"\x0a\x01n\xa2\x06\x03\x0a\x01x", {"Caffe", "ingot.convert"}},
+      {"name: \"net\"\nlayer {\n", {"Caffe", "ingot.convert"}},
+      {"{\n  \"nodes\": [\n    {\n      \"op\": \"null\",", {"MXNet", "ingot.convert"}},
+      {"\x0a\xff\xff\xff\xff\x7f\x0a\xff\xff\xff\xff\x7f", {"damaged"}},
+      {"layer", {"damaged"}},
   };
   for (const auto& file : files) EXPECT_TRUE(fails([&] { reread(file.first); }, kInvalid, file.second));
 }

@@ -134,7 +134,7 @@ TEST(Import, RefusesAnAbsurdTensorWithoutMakingIt) {
 
 TEST(Registry, NamesEachOperatorOnce) {
   for (const Operator& listed : all_operators()) {
-    EXPECT_EQ(&find_operator("", listed.name, kNewestOpset), &listed) << listed.name;
+    EXPECT_EQ(&find_operator(listed.domain, listed.name, kNewestOpset), &listed) << listed.name;
   }
 }
 

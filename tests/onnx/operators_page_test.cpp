@@ -1,6 +1,7 @@
 // docs/operators.md is written from the registry.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/files.h"
@@ -21,8 +22,23 @@ This page is written from the registry, by `INGOT_WRITE_DOCS=1 build/release/bin
 )";
 
 TEST(OperatorsPage, IsCurrent) {
-  std::string page = fmt::format(kIntroduction, all_operators().size(), kNewestOpset);
-  for (const Operator& listed : all_operators()) page += fmt::format("| {} | {} |\n", listed.name, listed.since);
+  // ONNX Runtime puts one operator of its own in the default domain.
+  const auto is_default = [](const Operator& listed) {
+    return is_default_domain(listed.domain) && listed.name != "SimplifiedLayerNormalization";
+  };
+  std::string page = fmt::format(
+      kIntroduction, std::count_if(all_operators().begin(), all_operators().end(), is_default), kNewestOpset);
+  std::string others =
+      "\nBeyond the standard it converts these; [Graphs made for other engines](other-engines.md) has the details.\n\n"
+      "| Operator | Domain |\n| --- | --- |\n";
+  for (const Operator& listed : all_operators()) {
+    if (is_default(listed)) {
+      page += fmt::format("| {} | {} |\n", listed.name, listed.since);
+    } else {
+      others += fmt::format("| {} | {} |\n", listed.name, listed.domain);
+    }
+  }
+  page += others;
   const std::string path = INGOT_SOURCE_DIR "/docs/operators.md";
   if (std::getenv("INGOT_WRITE_DOCS") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
     FileWriter file(path);

@@ -9,6 +9,7 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 constexpr double kLowest = std::numeric_limits<float>::lowest();
 
@@ -35,6 +36,21 @@ TEST_F(Passes, AMaskIsComputedBeforeItIsRepeated) {
   const Value all = less_equal(0, reshape(iota(graph, length), {1, length, 1}));
   EXPECT_EQ(optimised({select(map(Fn::bit_and, {all, mask}), 0, kLowest)}), "select Broadcast");
   EXPECT_EQ(only<op::Map>().results[0].shape, (Shape{batch, 1, length}));
+}
+
+TEST_F(Passes, AGatherOfOneKnownElementIsAView) {
+  const Value x = in({batch, 5, 3});
+  const auto at = [&](std::int64_t axis, double index) {
+    return gather(x, {ir::scalar(graph, DType::int64, index)}, axis);
+  };
+  EXPECT_EQ(optimised({at(1, 4), at(2, -3), at(0, 1)}), "Slice Slice Gather");
+}
+
+TEST_F(Passes, AProductOfFlattenedRowsGetsTheirAxesBack) {
+  const Value x = in({batch, length, 6});
+  const Value flat = matmul(reshape(x, {batch * length, 6}), weight({6, 6})) + weight({6});
+  EXPECT_EQ(optimised({reshape(flat, x.shape()) + x}), "MatMul add add");
+  EXPECT_EQ(only<op::MatMul>().results[0].shape, x.shape());
 }
 
 TEST_F(Passes, ARoundingCastStays) {
@@ -171,7 +187,7 @@ TEST_F(Passes, Float16LeavesSumsOfSquaresAndLargeWeightsWide) {
   const Value y = matmul(in({2, 8}), weight({8, 8})) * 100;
   optimised({y / sqrt(reduce(y * y, Reduction::sum, {1})), matmul(y, weight({8, 8}) * 1e6)}, Precision::fp16);
   EXPECT_EQ(only<op::Reduce>().results[0].element, DType::float32);
-  EXPECT_THAT(result.remarks, ElementsAre(HasSubstr("stays in float32")));
+  EXPECT_THAT(result.remarks, ElementsAre(HasSubstr("outside the range of float16"), HasSubstr("squares")));
 }
 
 TEST_F(Passes, ATinyConstantWidensAProductButNotASum) {
@@ -193,6 +209,44 @@ TEST_F(Passes, AGivenMaskIsAddedToScoresInFloat32) {
   EXPECT_EQ(only<op::Softmax>().results[0].element, DType::float32);
 }
 
+TEST_F(Passes, AProductKeepsTheLeadingAxesThatWereMergedForIt) {
+  const Value rows = reshape(in({batch, length, 8}), {batch * length, 8});
+  optimised({exp(reshape(matmul(rows, weight({8, 4})) + weight({4}), {batch, length, 4}))});
+  EXPECT_THAT(ir::to_text(result.graph), Not(HasSubstr("Reshape")));
+}
+
+TEST_F(Passes, SizesThatMustBeEqualGetOneName) {
+  const Dim keys(Symbol{.name = "keys", .usual = 3});
+  const Dim values(Symbol{.name = "values", .usual = 3});
+  const Value fresh = in({batch, 2, length, 4});
+  const Value k = concat({in({batch, 2, keys, 4}), fresh}, 2);
+  const Value v = concat({in({batch, 2, values, 4}), fresh}, 2);
+  // As positions that are cut from a longer mask.
+  const Value mask = in({batch, 1, Dim(Symbol{.name = "total", .usual = 8}), 1});
+  const Value q = fresh + slice(mask, 2, 0, min(mask.dim(2), length));
+  const Value mixed = matmul(softmax(matmul(q, transpose(k, {0, 1, 3, 2})), {.axes = {3}}), v);
+  optimised({reshape(mixed, fresh.shape())});
+  const ir::Node& attention = only<op::Attention>();
+  EXPECT_EQ(attention.inputs[0].dim(1), length);
+  for (const int operand : {1, 2}) {
+    EXPECT_NE(attention.inputs[operand].node().inputs[0].as<op::Concat>(), nullptr);
+    EXPECT_EQ(attention.inputs[operand].dim(1), keys + length);
+  }
+  const Bindings unequal{{"batch", 2}, {"length", 5}, {"total", 8}, {"keys", 3}, {"values", 4}};
+  EXPECT_FALSE(std::all_of(result.graph.checks.begin(), result.graph.checks.end(),
+                           [&](const Check& check) { return check.holds(unequal); }));
+}
+
+TEST_F(Passes, SizesStayApartWhereAnEmptyAxisMakesThemAgree) {
+  const Dim other(Symbol{.name = "other", .usual = 5});
+  const Dim rows(Symbol{.name = "rows", .usual = 3});
+  const Value x = in({2, rows, length});
+  const Value y = in({other});
+  optimised({reshape(x, {2, rows, other}), exp(y)});
+  const Bindings empty{{"rows", 0}, {"length", 5}, {"other", 7}};
+  for (const Check& check : result.graph.checks) EXPECT_TRUE(check.holds(empty)) << check.explain(empty);
+}
+
 TEST_F(Passes, ATableOfLabelsStaysExact) {
   const Value rows = cast(in({3}, DType::boolean), DType::int64);
   const Value labels = map(Fn::floor, {weight({2, 4}) * 5000});
@@ -212,6 +266,30 @@ TEST_F(Passes, Tf32MarksProducts) {
 TEST(Precisions, AnUnknownOneListsTheChoices) {
   EXPECT_EQ(name_of(parse_precision("tf32")), "tf32");
   EXPECT_TRUE(testing::fails_with(ErrorCode::invalid_argument, {"fp17", "fp16"}, [] { parse_precision("fp17"); }));
+}
+
+TEST_F(Passes, TensorsThatAreJoinedOnlyToBeCutApartAreCutFirst) {
+  const auto level = [&](std::int64_t side) {
+    const Value first = in({batch, side, side, 4});
+    return reshape(concat({first, in({batch, side, side, 3})}, 3), {batch, side * side, 7});
+  };
+  const Value fine = level(4);
+  const Value all = concat({fine, level(2)}, 1);
+  EXPECT_EQ(optimised({slice(all, 2, 0, 4), slice(all, 2, 4, 3)}), "Concat Concat");
+}
+
+TEST_F(Passes, OnlyAGatherThatRepeatsEveryElementIsAView) {
+  const Value x = in({batch, 3, 2});
+  const auto taken = [&](const Ints& places) {
+    return gather(x, {constant(graph, tensor_of_ints(DType::int64, {6}, places))}, 1);
+  };
+  EXPECT_EQ(optimised({taken({0, 0, 1, 1, 2, 2}), taken({0, 0, 0, 1, 2, 2})}), "Broadcast Gather");
+}
+
+TEST_F(Passes, AProductWhoseHalvesGateEachOtherBecomesTwo) {
+  const Value both = matmul(in({batch, 6}), weight({6, 8})) + weight({8});
+  EXPECT_EQ(optimised({map(Fn::gelu, {slice(both, 1, 0, 4)}) * slice(both, 1, 4, 4)}),
+            "MatMul add MatMul add gelu mul");
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ class FakeBackend final : public Backend {
   Device traits{.name = "fake", .description = "fake", .fingerprint = "fake"};
   std::function<std::vector<Bid>(const Region&)> bids = [](const Region&) { return std::vector<Bid>{{"plain 1"}}; };
   std::function<bool(const ir::Node&)> declines = [](const ir::Node&) { return false; };
+  bool has_own_kernels = false;
   std::atomic<int> bid_calls = 0;
 
   const Device& device() const override { return traits; }
@@ -55,6 +56,9 @@ class FakeBackend final : public Backend {
   bool reads_strided(const ir::Node&, std::size_t, const Strided& view) const override {
     return view.strides.back() == 1;
   }
+
+  bool fuses_freely(const ir::Node&) const override { return has_own_kernels; }
+  bool takes_tail(const ir::Node& node) const override { return has_own_kernels && node.is<ir::op::Attention>(); }
 
   std::vector<Bid> bid(const Region& region) override {
     ++bid_calls;

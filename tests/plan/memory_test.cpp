@@ -3,6 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <set>
+
+#include "plan/branches.h"
 
 namespace ingot::plan {
 namespace {
@@ -54,6 +57,64 @@ TEST(Arena, BuffersThatLiveTogetherNeverOverlap) {
       for (const Life& b : lives) {
         const bool meet = &a != &b && a.first <= b.last && b.first <= a.last;
         ASSERT_FALSE(meet && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes) << "seed " << seed;
+      }
+    }
+  }
+}
+
+/// Each step writes the temporary of its own number, and reads those listed.
+Stage stage_reading(const std::vector<std::vector<std::size_t>>& reads) {
+  Stage stage;
+  for (const std::vector<std::size_t>& operands : reads) {
+    Step& step = stage.steps.emplace_back(Step{.results = {temporary(stage.temporaries.size())}});
+    stage.temporaries.push_back({DType::uint8, {256}});
+    for (const std::size_t operand : operands) step.operands.push_back(temporary(operand));
+  }
+  return stage;
+}
+
+TEST(Forks, AreTheRunsBetweenJoins) {
+  const std::vector<Fork> forks = find_forks(stage_reading({{}, {0}, {1}, {2}, {1}, {3, 4}, {5, 0}}));
+  ASSERT_EQ(forks.size(), 1);
+  EXPECT_EQ(forks[0].first, 2);
+  using Lists = std::vector<std::vector<std::size_t>>;
+  EXPECT_EQ(direct_predecessors(forks, std::vector<std::size_t>{0, 1, 2, 3, 4, 5, 6}),
+            (Lists{{}, {0}, {1}, {2}, {1}, {3, 4}, {5}}));
+  EXPECT_EQ(direct_predecessors(forks, std::vector<std::size_t>{0, 3, 4, 6}), (Lists{{}, {0}, {0}, {1, 2}}));
+}
+
+TEST(Forks, StepsThatShareMemoryAreOrdered) {
+  constexpr std::size_t kSteps = 150;
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<std::vector<std::size_t>> reads(kSteps);
+    std::vector<std::size_t> called;
+    for (std::size_t step = 0; step < kSteps; ++step) {
+      for (std::size_t count = random() % 4; step > 0 && count-- > 0;) {
+        reads[step].push_back(step - 1 - random() % std::min<std::size_t>(step, 1 + seed % 5));
+      }
+      if (step > 0 && random() % 4 != 0) reads[step].push_back(step - 1);
+      if (random() % 10 != 0) called.push_back(step);
+    }
+    const Stage stage = stage_reading(reads);
+    const std::vector<Fork> forks = find_forks(stage);
+    ASSERT_FALSE(forks.empty());
+    const ArenaLayout layout = lay_out_arena(stage, {}, std::vector<std::size_t>(kSteps, 256), {.forks = forks});
+    const auto follows = direct_predecessors(forks, called);
+    const auto disturbs = [&](std::size_t writer, std::size_t other) {
+      std::set<std::size_t> touched{layout.temporaries[other], layout.workspaces[other]};
+      for (const std::size_t operand : reads[other]) touched.insert(layout.temporaries[operand]);
+      return touched.contains(layout.temporaries[writer]) || touched.contains(layout.workspaces[writer]);
+    };
+    std::vector<std::set<std::size_t>> ancestors(called.size());
+    for (std::size_t call = 0; call < called.size(); ++call) {
+      for (const std::size_t before : follows[call]) {
+        ancestors[call].insert(before);
+        ancestors[call].insert(ancestors[before].begin(), ancestors[before].end());
+      }
+      for (std::size_t earlier = 0; earlier < call; ++earlier) {
+        const bool meet = disturbs(called[call], called[earlier]) || disturbs(called[earlier], called[call]);
+        ASSERT_TRUE(!meet || ancestors[call].contains(earlier)) << "seed " << seed;
       }
     }
   }

@@ -37,6 +37,43 @@ TEST_F(Planning, AnAnchorTakesItsTailAndANormItsNeighbours) {
   EXPECT_EQ(outline(plan()), "MatMul add add | Norm mul");
 }
 
+TEST_F(Planning, OfTwoAnchorsThatMeetTheOneThatQuantisesWaits) {
+  const Value x = in({4, 8});
+  const Value floats = matmul(x, weight({8, 8})) * 2;
+  const Value codes = quantize(matmul(x, weight({8, 8})), 0, DType::int8);
+  out(floats + cast(codes, DType::float32) * 3);
+  EXPECT_EQ(outline(plan()), "MatMul quantize | MatMul mul cast mul add");
+}
+
+TEST_F(Planning, LayersThatDifferOnlyInTheirScalesShareAKernel) {
+  const Value x = in({4, 8});
+  for (const double scale : {3, 5}) out(quantize(matmul(x, weight({8, 8})) * scale, 0, DType::int8));
+  EXPECT_EQ(plan().kernels.size(), 2);
+  backend->traits.reads_scales = true;
+  EXPECT_EQ(plan().kernels.size(), 1);
+}
+
+TEST_F(Planning, AttentionTakesATailWhereItsKernelCan) {
+  const Value x = in({1, 4, 2, 8});
+  out(quantize(attention(x, x, x, {}, {.scale = 1}) * 3, 0, DType::int8));
+  EXPECT_EQ(outline(plan()), "Attention | mul quantize");
+  backend->has_own_kernels = true;
+  EXPECT_EQ(outline(plan()), "Attention mul quantize");
+}
+
+TEST_F(Planning, ANormStoresItsCodesTooIfTheyNeedNothingElse) {
+  backend->traits.rows_store_codes_too = true;
+  const Value y = norm(in({4, 8}), {.axes = {1}, .epsilon = 1e-5});
+  const Value product = matmul(y, weight({8, 8}));
+  out(product);
+  out(quantize(y * product, 0, DType::int8));
+  out(quantize(y * 3, 0, DType::int8));
+  out(quantize(y * 5, 0, DType::int8));
+  const Plan planned = plan();
+  EXPECT_EQ(outline(planned), "Norm mul quantize | MatMul | mul quantize | mul quantize");
+  EXPECT_EQ(planned.stages[0].steps[0].results.size(), 2);
+}
+
 TEST_F(Planning, ATailThatIsNotBidOnJoinsTheNextGroup) {
   backend->bids = [](const Region& region) {
     const bool is_short = region.anchor == nullptr || post_ops(region).value().size() <= 1;
@@ -85,6 +122,15 @@ TEST_F(Planning, AValueReadAtTwoPlacesIsStored) {
   EXPECT_EQ(outline(plan()), "exp | Slice Slice add");
 }
 
+TEST_F(Planning, CheapWorkIsRepeatedInSmallReadersWhereLaunchesAreCostly) {
+  backend->traits.repeats_cheap_work = true;
+  for (const auto& [value, size] : {std::pair{abs(in({9})), 8}, {exp(in({9})), 8}, {abs(in({1 << 20})), 1 << 19}}) {
+    const Value head = slice(value, 0, 0, size);
+    out(head + slice(value, 0, 1, size));
+  }
+  EXPECT_EQ(outline(plan()), "exp | abs | abs Slice Slice add | Slice Slice add | Slice Slice add");
+}
+
 TEST_F(Planning, CostlyWorkIsNotRepeatedAcrossABroadcast) {
   const Value gate = exp(in({1, 512}));
   out(in({512, 512}) * gate);
@@ -103,6 +149,43 @@ TEST_F(Planning, LibrariesNeverTouchTheCallersMemory) {
   backend->traits.anchors_need_fixed_addresses = true;
   out(matmul(in({4, 8}), weight({8, 8})) + weight({8}));
   EXPECT_EQ(outline(plan()), "identity | MatMul | add");
+}
+
+TEST_F(Planning, AnOwnKernelComputesItsOperandAndMovesItsResult) {
+  backend->traits.anchors_need_fixed_addresses = true;
+  backend->has_own_kernels = true;
+  out(transpose(matmul(concat({exp(in({4, 5})), in({4, 3})}, 1), weight({8, 8})) + weight({8}), {1, 0}));
+  EXPECT_EQ(outline(plan()), "exp Concat MatMul add Transpose identity");
+}
+
+TEST_F(Planning, AHeadTakesNothingThatIsNeededElsewhereOrFusesForFree) {
+  backend->has_own_kernels = true;
+  const Value shared = exp(in({4, 8}));
+  out(matmul(shared, weight({8, 8})));
+  out(shared);
+  out(matmul(norm(in({4, 8}), {.axes = {1}}) * weight({8}), weight({8, 8})));
+  EXPECT_EQ(outline(plan()), "exp | MatMul | Norm mul | MatMul");
+}
+
+TEST_F(Planning, AGateIsOneRegionOnlyIfItIsBidOn) {
+  backend->has_own_kernels = true;
+  out(matmul(max(matmul(reduce(in({2, 5, 8}), Reduction::mean, {1}), weight({8, 3})), 0), weight({3, 8})));
+  EXPECT_EQ(outline(plan()), "Reduce MatMul max MatMul");
+  backend->bids = [](const Region& region) { return std::vector<Bid>(region.has_head ? 0 : 1, {"plain 1"}); };
+  EXPECT_EQ(outline(plan()), "Reduce | MatMul max | MatMul");
+}
+
+TEST_F(Planning, AHeadWinsOnlyIfItCostsLessThanItsLaunch) {
+  backend->has_own_kernels = true;
+  backend->traits.is_tuned = true;
+  out(matmul(exp(in({4, 8})), weight({8, 8})));
+  for (const auto& [recipe, expected] : {std::pair{"own 5.5", "exp MatMul"}, {"own 7", "exp | MatMul"}}) {
+    store = std::make_shared<MemoryStore>();
+    backend->bids = [fused = recipe](const Region& region) {
+      return std::vector<Bid>{{region.has_head ? fused : "own 5"}};
+    };
+    EXPECT_EQ(outline(plan()), expected);
+  }
 }
 
 TEST_F(Planning, EveryOutputIsWrittenOnce) {
@@ -146,6 +229,22 @@ TEST_F(Planning, HalvesAreWidenedWhereTheDeviceLacksThem) {
   EXPECT_EQ(outline(planned), "cast | MatMul cast");
   EXPECT_EQ(planned.slots[planned.output_slots[0]].element, DType::float16);
   EXPECT_NE(notices.find("float32"), std::string::npos);
+}
+
+TEST_F(Planning, AWidenedCastRoundsOnlyWhereThatIsItsPurpose) {
+  backend->traits.has_half = false;
+  const Value operand = transpose(cast(in({8, 4}), DType::float16), {1, 0});
+  out(cast(matmul(operand, weight({8, 8}, DType::float16)), DType::float32));
+  out(exp(cast(cast(in({4, 8}), DType::float16), DType::float32)));
+  EXPECT_EQ(outline(plan()), "Transpose identity | MatMul | cast cast exp");
+}
+
+TEST_F(Planning, ATailReadsAResidualAsCodes) {
+  const Value x = in({4, 8});
+  const Value codes = quantize(matmul(x, weight({8, 8})), 3, DType::uint8);
+  const Value shortcut = (cast(codes, DType::float32) - 3) * 0.5;
+  out(matmul(x, weight({8, 8})) + shortcut);
+  EXPECT_EQ(outline(plan()), "MatMul quantize | MatMul cast sub mul add");
 }
 
 class Tuning : public Planning {

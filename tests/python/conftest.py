@@ -10,10 +10,16 @@ from pathlib import Path
 
 import pytest
 
+# ONNX Runtime's wheels report usage unless this is set before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 MARKERS = {
     "gpu": "needs an NVIDIA GPU",
     "download": "downloads a trained model",
     "peers": "needs PyTorch",
+    "applications": "needs packages that are built on ONNX Runtime",
+    "converters": "needs the environments that scripts/setup-converters makes",
+    "packages": "builds and installs Ingot again",
     "large": "needs minutes or gigabytes",
 }
 
@@ -64,8 +70,8 @@ def device(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def cache_dir(tmp_path_factory):
-    """Keeps the tests out of the user's cache, and the user's cache out of the tests."""
-    folder = tmp_path_factory.mktemp("cache")
+    """Keeps the tests out of the user's cache, and the user's cache out of the tests. Workers may share one."""
+    folder = os.environ.get("INGOT_TEST_CACHE") or tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INGOT_CACHE_DIR", str(folder))
         yield folder

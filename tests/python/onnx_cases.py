@@ -23,7 +23,6 @@ REFUSED = {
     "ai.onnx.ml": [("test_ai_onnx_ml_.*", "ArrayFeatureExtractor|Binarizer|LabelEncoder|TreeEnsemble")],
     "image decoding": [("test_image_decoder_.*", "ImageDecoder")],
     "a given random stream": [("test_training_dropout(_default)?(_mask)?", "Dropout")],
-    "ai.onnx.preview": [("test_flexattention(?!.*_expanded).*", "FlexAttention")],
 }
 
 

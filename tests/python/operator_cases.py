@@ -119,6 +119,9 @@ def slices():
     for mode in ("constant", "reflect", "edge", "wrap"):
         yield case("Pad", CUBE, [0, 2, 0, 0, 1, 3], mode=mode, empty=mode != "wrap")
         yield case("Pad", CUBE, given([2, 1]), f32(7), [-1], mode=mode, empty=mode != "wrap")
+        yield case(
+            "Pad", real("n", *[2] * 6, "w"), given([0, 1, 0, 0, 0, 0, 0, -1] + [0] * 7 + [1]), mode=mode, empty=False
+        )
     yield case("Pad", CUBE, [0, -1, 2, 0, 1, -2], mode="edge")
     yield case("Pad", CUBE, given([0, -1, 2, 1, 1, -2]), real())
     yield case("Pad", ROWS, opset=7, pads=[1, 0, 0, 2], value=1.5)
@@ -147,6 +150,7 @@ def indexing():
     yield case("Compress", CUBE, truth(4), axis=1)
     yield case("Compress", ROWS, truth("n"))
     yield case("Unique", WHOLE, outputs=4)
+    yield case("Unique", whole(40, 5, low=0, high=1), outputs=4, axis=0)
     yield case("Unique", whole("w", 2, low=0, high=1), outputs=4, axis=0, sorted=0)
 
 

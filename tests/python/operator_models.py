@@ -4,10 +4,12 @@ An operand is a Fed, which becomes an input of the model; None, which is left ou
 initializer. In a Fed's shape a letter is a dynamic dimension, and takes its sizes from SIZES.
 """
 
+import collections
 import dataclasses
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 SIZES = [{"n": 2, "h": 7, "w": 6}, {"n": 1, "h": 4, "w": 9}, {"n": 3, "h": 5, "w": 5}]
@@ -54,6 +56,8 @@ class Case:
     outputs: int
     attributes: dict
     empty: bool  # Whether ONNX Runtime, the oracle, can answer for an empty batch.
+    domain: str = ""
+    unnamed: tuple = ()  # The outputs that are left out.
 
     def fed(self):
         return {f"x{i}": operand for i, operand in enumerate(self.operands) if isinstance(operand, Fed)}
@@ -61,7 +65,7 @@ class Case:
     def model(self, sizes):
         """Dimensions that `sizes` lacks stay dynamic."""
         names = ["" if operand is None else f"x{i}" for i, operand in enumerate(self.operands)]
-        results = [f"y{i}" for i in range(self.outputs)]
+        results = ["" if i in self.unnamed else f"y{i}" for i in range(self.outputs)]
         inputs = [
             helper.make_tensor_value_info(
                 name, helper.np_dtype_to_tensor_dtype(np.dtype(fed.dtype)), [sizes.get(dim, dim) for dim in fed.shape]
@@ -73,11 +77,12 @@ class Case:
             for name, operand in zip(names, self.operands, strict=True)
             if name and not isinstance(operand, Fed)
         ]
-        node = helper.make_node(self.operator, names, results, **self.attributes)
+        node = helper.make_node(self.operator, names, results, domain=self.domain or None, **self.attributes)
         graph = helper.make_graph(
-            [node], "case", inputs, [onnx.ValueInfoProto(name=name) for name in results], constants
+            [node], "case", inputs, [onnx.ValueInfoProto(name=name) for name in results if name], constants
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = [helper.make_opsetid(*each) for each in {self.domain: 1, "": self.opset}.items()]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def inputs(self, sizes):
         rng = np.random.default_rng(list(sizes.values()))
@@ -87,5 +92,23 @@ class Case:
         }
 
 
-def case(operator, *operands, opset=21, outputs=1, empty=True, **attributes):
-    return Case(operator, operands, opset, outputs, attributes, empty)
+def case(operator, *operands, opset=21, outputs=1, empty=True, domain="", unnamed=(), **attributes):
+    return Case(operator, operands, opset, outputs, attributes, empty, domain, unnamed)
+
+
+def numbered(cases):
+    counts = collections.Counter()
+    for each in cases:
+        counts[each.operator] += 1
+        yield pytest.param(each, id=f"{each.operator}-{counts[each.operator]}")
+
+
+def in_float16(case):
+    def narrowed(operand):
+        if operand is None or operand.dtype != np.float32:
+            return operand
+        return (
+            dataclasses.replace(operand, dtype=np.float16) if isinstance(operand, Fed) else operand.astype(np.float16)
+        )
+
+    return dataclasses.replace(case, operands=tuple(map(narrowed, case.operands)))

@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -72,11 +73,13 @@ def test_the_package(cli):
 def test_the_library_exports_only_the_api():
     command = ["nm", "-DC", "--defined-only", importlib.resources.files("ingot") / "libingot.so"]
     names = [line.split(maxsplit=2)[2] for line in subprocess.check_output(command, text=True).splitlines()]
-    public = (
-        r"ingot_command_line|([a-z ]+ for )?ingot::(Context|Engine|Error|Tensor|build|load|version|(name|size)_of)\b"
-    )
-    assert "ingot_command_line" in names
-    assert [name for name in names if not re.match(public, name)] == []
+    header = (Path(__file__).parents[2] / "include/ingot/ingot_c.h").read_text()
+    in_c = {"ingot_command_line", *re.findall(r"^INGOT_C_API .*?(ingot_\w+)\(", header, re.MULTILINE)}
+    if (importlib.resources.files("ingot") / "libingot_ort.so").is_file():
+        in_c.add("ingot_ort_factories")
+    classes = "Context|Engine|Error|Network|Tensor"
+    public = rf"([a-z ]+ for )?ingot::({classes}|build|load|load_plugin|save_quantized|version|(name|size)_of)\b"
+    assert {name for name in names if not re.match(public, name)} == in_c
 
 
 def test_build_from_a_path_bytes_or_a_proto(tmp_path):

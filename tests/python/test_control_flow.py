@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from text_models import NO, YES, Example, assert_same, each, parse, real, whole
+from text_models import NO, YES, Example, assert_same, each, parse, real, strings, whole
 
 import ingot
 
@@ -134,6 +134,73 @@ EXAMPLES = {
         [(whole([4, 2]), real(2, 3), real(2, 4, 3))],
         opset=8,
     ),
+    "Scan over a tensor whose rank is data": Example(
+        f"""g(int64 n, float[2, 3, 4] x) => (float[] y, float[] z, float[] w) {{
+            {UNRANKED}
+            y, z, w = Scan(u, u) <num_scan_inputs = 2, scan_input_axes = [-2, -2], scan_input_directions = [0, 1],
+                                  scan_output_axes = [0, -1, 1], scan_output_directions = [1, 0, 1],
+                body = b(float[] a, float[] b) => (float[] c, float[] d, float[] e) {{
+                    c = Sub(a, b)  d = Neg(a)  e = Abs(b)
+                }}>
+        }}""",
+        [(whole(0), real(2, 3, 4)), (whole(2), real(2, 3, 4))],
+        expected=lambda n, x: [
+            np.moveaxis((u := x.reshape((1,) * int(n) + x.shape)) - u[..., ::-1, :], -2, 0)[::-1],
+            np.moveaxis(-u, -2, -1),
+            np.moveaxis(abs(u), -2, 1),
+        ],
+    ),
+    "Scan over strings": Example(
+        """g(string[2] s0, string[2, n] x) => (string[] s, string[] y, string[] z) {
+            s, y, z = Scan(s0, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1, 0],
+                                   scan_output_directions = [0, 1],
+                body = b(string[2] p, string[2] a) => (string[2] q, string[2] c, string[2] d) {
+                    q = StringConcat(p, a)  c = Identity(q)  d = Identity(a)
+                }>
+        }""",
+        [(strings(["", "é"]), strings([["a", "", "long"], ["b", "cc", "d"]]))],
+        opset=20,
+        expected=lambda s0, x: [s0 + x.sum(1), s0[:, None] + x.cumsum(1), x.T[::-1]],
+    ),
+    "Scan of opset 8 over strings": Example(
+        """g(int64[2] lengths, string[2, 3] x) => (string[] y) {
+            y = Scan(lengths, x) <num_scan_inputs = 1, directions = [1],
+                                   body = b(string a) => (string c) { c = Identity(a) }>
+        }""",
+        [(whole([3, 2]), strings([["a", "b", "c"], ["dd", "e", "f"]]))],
+        opset=8,
+        expected=lambda *_: [strings([["c", "b", "a"], ["e", "dd", ""]])],
+    ),
+    "collecting strings": Example(
+        """g(int64 n, string[2] x) => (int64[] numbers, string[] y) {
+            numbers, y = Loop(n, "") <body = b(int64 i, bool c) => (bool c, int64 square, string[2] t) {
+                square = Mul(i, i)  digits = Cast<to = 8>(square)  t = StringConcat(x, digits)
+            }>
+        }""",
+        [(whole(n), strings(["a", ""])) for n in (12, 1, 0)],
+        opset=20,
+        expected=lambda n, x: [np.arange(n) ** 2, strings([x + str(i * i) for i in range(n)]).reshape(n, 2)],
+    ),
+    "strings that are joined in every pass": Example(
+        """g(int64 n, string[2] x, string[2] w, bool[2] keep) => (string[] y, string[] z) <int64[2] swap = {1, 0}> {
+            y, z = Loop(n, "", x, w) <body = b(int64 i, bool c, string[2] s, string[2] t)
+                                             => (bool c, string[2] s2, string[2] t2) {
+                r = Gather(t, swap)  s2 = Where(keep, r, s)  t2 = Where(keep, s, r)
+            }>
+        }""",
+        [(whole(101), strings(["a", "bb"]), strings(["", "d"]), np.array([True, False]))],
+    ),
+    "strings that are inserted in every pass": Example(
+        """g(int64 n, string[1] x) => (string[] y) <int64 front = {0}> {
+            none = SequenceEmpty<dtype = 8>()
+            all = Loop(n, "", none) <body = b(int64 i, bool c, seq(string[]) s) => (bool c, seq(string[]) t) {
+                digits = Cast<to = 8>(i)  word = StringConcat(x, digits)  t = SequenceInsert(s, word, front)
+            }>
+            y = ConcatFromSequence<axis = 0>(all)
+        }""",
+        [(whole(60), strings(["a"]))],
+        opset=20,
+    ),
     "axes that are data": Example(
         """g(float[n, 3, 4] x, int64[1] axes, int64 axis) => (float[] y, float[] z, float[] w) {
             r = ReduceSum<keepdims = 0>(x, axes)
@@ -201,6 +268,14 @@ def test_an_axis_out_of_range_is_an_error_of_that_run(device):
     with pytest.raises(ingot.Error, match="axis 7 is out of range"):
         engine.run({"x": real(2, 3, 4), "axes": whole([0]), "axis": whole(7)})
     example.check(engine)
+
+
+def test_a_fault_in_a_deferred_node_names_it_once(device):
+    engine = ingot.build(parse("g(float[2, 3] x, int64[k, w] i) => (y) { y = GatherND(x, i) }"), device=device)
+    for indices in ([[1, 3]], [[0, 0, 0]]):
+        with pytest.raises(ingot.Error) as caught:
+            engine.run({"x": real(2, 3), "i": whole(indices)})
+        assert str(caught.value).count("(GatherND)") == 1
 
 
 def test_collected_values_must_keep_their_shape(device):

@@ -44,7 +44,7 @@ def test_agrees_with_onnx_runtime(name, device, precision, limit):
 
 
 LAUNCHES = {
-    ("resnet", "sm_90a"): 15,
+    ("resnet", "sm_90a"): 13,
     ("resnet", "sm_86"): 15,
     ("encoder-dynamic", "sm_90a"): 16,
     ("encoder-dynamic", "sm_86"): 18,  # cuBLASLt cannot fuse the two GELUs.

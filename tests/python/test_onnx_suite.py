@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_cases
+import ort_sessions as ort
 import pytest
 from onnx.backend.test.runner import Runner
 
@@ -131,6 +132,38 @@ def test_light_models(device, chosen):
     tally, failures = run_all(chosen(onnx_cases.light_cases()), device)
     report("light", device, tally)
     assert_none(failures)
+
+
+def passes(case, made):
+    for inputs, expected in case.data_sets:
+        names = [info.name for info in onnx_cases.fed_inputs(case.model)]
+        given = {name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in zip(names, inputs, strict=True)}
+        assert_similar(made.run(None, given), list(expected), case)
+
+
+def outcome_in_onnx_runtime(case):
+    try:
+        passes(case, ort.plain(case.model, ort.FATAL))
+    except Exception:  # ONNX Runtime's errors have no common class.
+        return "fail without Ingot"
+    made = ort.session(case.model, "cpu", ort.settings(ort.FATAL))
+    passes(case, made)
+    return (
+        "left to ONNX Runtime" if not ort.subgraphs(made) else "partly Ingot's" if ort.left(made) else "wholly Ingot's"
+    )
+
+
+@ort.needs_provider
+def test_nodes_pass_through_the_provider_wherever_they_pass_without_it(node_cases, chosen):
+    tally, failures = collections.Counter(), []
+    for case in chosen(node_cases):
+        try:
+            tally[outcome_in_onnx_runtime(case)] += 1
+        except Exception as error:
+            failures.append(f"{case.name}: {type(error).__name__}: {' '.join(str(error).split())[:400]}")
+    print(f"measured: ONNX's node tests in ONNX Runtime: {', '.join(f'{n} {kind}' for kind, n in tally.most_common())}")
+    assert_none(failures)
+    assert tally["wholly Ingot's"] >= 0.9 * (tally.total() - tally["fail without Ingot"])
 
 
 def test_few_are_refused_and_every_entry_is_needed(node_cases):

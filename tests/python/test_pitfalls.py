@@ -112,6 +112,63 @@ def test_bytes_above_127_under_names_that_differ_in_punctuation(device):
     assert_agrees(model, device, [[np.arange(160, 256, dtype=np.uint8).reshape(2, 4, 4, 3)]])
 
 
+def test_a_size_from_another_tensor_copies_when_it_is_zero(device):
+    model = parse(
+        """g(float[n, m] x, float[k] w) => (float[a, b] y, float[c, d] z) <int64[1] rest = {-1}> {
+            rows = Shape(w)  shape = Concat<axis = 0>(rows, rest)  y = Reshape(x, shape)  z = Softmax(y)
+        }"""
+    )
+    assert_agrees(model, device, [[normal(2, 6), normal(k)] for k in (3, 0, 1)])
+
+
+@pytest.mark.parametrize("width", [1, 257, 1000])
+def test_unique_slices_of_any_size(width, device):
+    rows = np.tile(normal(1, width), (9, 1))
+    for row, column in enumerate([-1, 0, -1, width // 2, 0, -1]):
+        rows[row, column] += row % 4 - 1
+    model = parse(
+        f"g(float[n, {width}] x) => (y, first, inverse, counts) {{ y, first, inverse, counts = Unique<axis = 0>(x) }}"
+    )
+    engine = ingot.build(model, device=device)
+    expected = np.unique(rows, return_index=True, return_inverse=True, return_counts=True, axis=0)
+    for actual, wanted in zip(engine.run({"x": rows}).values(), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+    assert engine.inspect()["fallbacks"] == []
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_in_each_wide_type(dtype, largest, device):
+    name = {"float32": "float", "float64": "double"}.get(dtype, dtype)
+    model = parse(f"g({name}[2, n] x, int64[1] k) => (y, places) {{ y, places = TopK<largest = {largest}>(x, k) }}")
+    engine = ingot.build(model, device=device)
+    scale = 2.0 ** (8 * np.dtype(dtype).itemsize - 8)
+    for length, k in [(9, 4), (3000, 1), (3000, 50), (3000, 2000)]:
+        x = ((normal(2, length) * 8).round() * scale).astype(dtype) + np.arange(length, dtype=dtype) % 2
+        order = np.argsort(-x if largest else x, axis=1, kind="stable")[:, :k]
+        outputs = engine.run({"x": x, "k": np.int64([k])})
+        np.testing.assert_array_equal(outputs["places"], order)
+        np.testing.assert_array_equal(outputs["y"], np.take_along_axis(x, order, 1), strict=True)
+    assert engine.inspect()["fallbacks"] == []
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint8", "uint16", "uint32", "uint64"])
+def test_the_other_integers_are_sorted(dtype, device):
+    engine = ingot.build(parse(f"g({dtype}[n] x) => (y) {{ y = Unique(x) }}"), device=device)
+    x = np.random.default_rng(0).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, 500, dtype, endpoint=True)
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], np.unique(x), strict=True)
+    assert device != "cpu" or all("TopK" not in fallback["reason"] for fallback in engine.inspect()["fallbacks"])
+
+
+@pytest.mark.parametrize(("operator", "width"), [("ScatterND", 3), ("ScatterElements", 1)])
+def test_scattering_into_empty_data_is_an_error(operator, width, device):
+    model = parse(f"g(float[n, 3] x, int64[k, 1] i, float[k, {width}] u) => (y) {{ y = {operator}(x, i, u) }}")
+    engine = ingot.build(model, device=device)
+    assert engine.run({"x": normal(0, 3), "i": np.zeros((0, 1), np.int64), "u": normal(0, width)})["y"].shape == (0, 3)
+    with pytest.raises(ingot.Error, match=f"{operator}.*out of range"):
+        engine.run({"x": normal(0, 3), "i": np.int64([[5]]), "u": normal(1, width)})
+
+
 def test_a_large_k_that_is_cut_down_to_the_length(device):
     model = parse(
         """g(float[n] x, int64[1] k) => (float[] y, int64[] places) {

@@ -24,6 +24,17 @@ def variants():
         yield pytest.param(name, "seeded", "cuda", marks=pytest.mark.gpu)
 
 
+def exported(name, weights, scratch):
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    try:
+        return real_models.exported(name, weights, scratch)
+    except OSError as error:
+        if not any(isinstance(each, LocalEntryNotFoundError) for each in (error, error.__cause__)):
+            raise
+        pytest.skip(f"{name} cannot be downloaded")
+
+
 class Oracle:
     def __init__(self, path):
         options = onnxruntime.SessionOptions()
@@ -63,7 +74,7 @@ def errors_between(actual_runs, expected_runs):
 
 @pytest.mark.parametrize(("name", "weights", "device"), list(variants()))
 def test_agrees_with_onnx_runtime(name, weights, device, tmp_path):
-    folder = real_models.exported(name, weights, tmp_path)
+    folder = exported(name, weights, tmp_path)
     use, subjects = getattr(uses, name), []
 
     def load(file):
@@ -80,3 +91,21 @@ def test_agrees_with_onnx_runtime(name, weights, device, tmp_path):
     )
     assert error <= LIMIT
     assert device == "cpu" or fallbacks == []
+
+
+@pytest.mark.download
+def test_flan_t5s_encoder_passes_the_range_of_half_and_is_right_in_fp16(device, tmp_path):
+    import transformers
+
+    path = exported("flan_t5", "trained", tmp_path) / "encoder.onnx"
+    texts = ["Translate to German: The garden behind the house is full of roses.", "At what heat does water boil?"]
+    inputs = dict(
+        transformers.AutoTokenizer.from_pretrained("google/flan-t5-small")(texts, padding=True, return_tensors="np")
+    )
+    engine = ingot.build(path, device=device, precision="fp16")
+    error = relative_l2(engine.run(inputs)["encoded"], Oracle(path)(inputs)["encoded"])
+    wide = [remark for remark in engine.inspect()["remarks"] if "(MatMul) stays in float32" in remark]
+    print(f"measured: flan_t5 on {device} in fp16: relative L2 {error:.1e}, {len(wide)} products in fp32")
+    assert error <= 1e-2
+    assert 0 < len(wide) <= 8
+    assert all("DenseReluDense/wo" in remark for remark in wide)

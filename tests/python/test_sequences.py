@@ -133,6 +133,7 @@ def test_agrees_with_onnx_runtime_when_built_and_when_loaded(example, device, tm
         ("SequenceErase(s)", [], 0, "within the sequence"),
         ("SequenceAt(s, i)", MIXED, 0, "have rank 2"),
         ("ConcatFromSequence<axis = 1>(s)", MATRICES, 0, "same sizes"),
+        ("ConcatFromSequence<axis = 1>(s)", [real(2, 3), real(3, 3)], 0, "same sizes on all axes but 1"),
         ("ConcatFromSequence<axis = 0>(s)", [], 0, "must not be empty"),
         ("OptionalGetElement(o)", [], 0, "must hold a value"),
     ],

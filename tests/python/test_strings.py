@@ -5,14 +5,10 @@ import onnxruntime
 import pytest
 import tiny_models as tiny
 from onnx import TensorProto, helper
+from text_models import strings
 
 import ingot
 from ingot import backend
-
-
-def strings(values):
-    return np.array(values, object)
-
 
 WORDS = strings([["pear", "", "Äpfel"], ["fig", "pear", "a long name for a plum"]])
 OTHERS = strings([["kiwi", "", "pear"]])

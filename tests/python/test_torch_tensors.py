@@ -32,7 +32,7 @@ def assert_right(y, x):
 def test_host_tensors(torch, device):
     engine = ingot.build(tiny.dense(), device=device)
     x = torch.from_numpy(tiny.normal(6, 16))
-    for form in (x, x[1:], x[::2], x.half(), x.bfloat16(), x.T.contiguous().T):
+    for form in (x, x[1:], x[::2], x.half(), x.bfloat16(), x.to(torch.float8_e5m2), x.T.contiguous().T):
         assert_right(torch.from_numpy(engine.run({"x": form})["y"]), form.float().numpy())
 
     context, y = engine.context(), torch.empty(6, 8)
@@ -44,7 +44,7 @@ def test_host_tensors(torch, device):
 def test_tensors_that_cannot_be_shared(torch):
     engine = ingot.build(tiny.dense(), device="ref")
     x = torch.ones(2, 16)
-    for form in (x.to_sparse(), x.to("meta"), x.to(torch.complex64), x.to(torch.float8_e5m2)):
+    for form in (x.to_sparse(), x.to("meta"), x.to(torch.complex64), x.double()):
         with pytest.raises(ingot.Error, match='input "x"'):
             engine.run({"x": form})
 

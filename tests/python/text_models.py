@@ -22,6 +22,10 @@ def whole(values):
     return np.array(values, np.int64)
 
 
+def strings(values):
+    return np.array(values, object)
+
+
 YES, NO = np.array(True), np.array(False)
 
 
@@ -33,7 +37,7 @@ def assert_same(actual, expected, tolerance=1e-5):
         for one, other in zip(actual, expected, strict=True):
             assert_same(one, other, tolerance)
     elif expected.dtype == object:
-        assert actual.tolist() == expected.tolist()
+        assert (actual.shape, actual.tolist()) == (expected.shape, expected.tolist())
     else:
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
 
@@ -43,12 +47,15 @@ class Example:
     text: str
     runs: list  # Each has the inputs in order.
     opset: int = 18
+    expected: object = None  # A function of the inputs that gives the outputs, where ONNX Runtime cannot.
 
     @property
     def model(self):
         return parse(self.text, self.opset)
 
-    def check(self, engine, tolerance=1e-5):
+    def oracle(self):
+        if self.expected:
+            return lambda inputs: self.expected(*inputs.values())
         model = self.model
         # ONNX Runtime holds outputs to their declared shapes, which these models state loosely.
         for output in model.graph.output:
@@ -59,11 +66,14 @@ class Example:
         options.log_severity_level = 3
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        return lambda inputs: session.run(None, {name: value for name, value in inputs.items() if value is not None})
+
+    def check(self, engine, tolerance=1e-5):
+        model, oracle = self.model, self.oracle()
         for values in self.runs:
             inputs = {info.name: value for info, value in zip(model.graph.input, values, strict=True)}
             outputs = engine.run(inputs)
-            present = {name: value for name, value in inputs.items() if value is not None}
-            assert_same([outputs[info.name] for info in model.graph.output], session.run(None, present), tolerance)
+            assert_same([outputs[info.name] for info in model.graph.output], oracle(inputs), tolerance)
 
     def check_built_and_loaded(self, device, folder):
         engine = ingot.build(self.model, device=device)

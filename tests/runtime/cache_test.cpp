@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <map>
 
 #include "base/parallel.h"
@@ -90,6 +91,27 @@ TEST_F(Cache, PrefersWhatItKnowsAndHasUsed) {
   open()->put("key", "second");
   EXPECT_EQ(store->get("key"), "first");
   EXPECT_EQ(open()->get("key"), "second");
+}
+
+TEST_F(Cache, ReplacesAKnownAnswerThatHasGoneStale) {
+  const auto store = open({{"key", "stale"}});
+  store->put("key", "fresh");
+  EXPECT_EQ(store->get("key"), "fresh");
+}
+
+TEST_F(Cache, DropsWhatWasUsedLeastRecently) {
+  runtime::CacheFolder folder(runtime::cache_folder(), 3500);
+  const std::string value(1000, 'x');
+  for (const char* key : {"read again", "unread", "third"}) folder.write(key, value);
+  // The clock that stamps files is coarse.
+  for (const std::string& file : files()) {
+    std::filesystem::last_write_time(file, std::filesystem::last_write_time(file) - std::chrono::hours(1));
+  }
+  ASSERT_TRUE(folder.read("read again") && folder.read("third"));
+  folder.write("fourth", value);
+  folder.write("too large", std::string(4000, 'x'));
+  for (const char* key : {"read again", "third", "fourth"}) EXPECT_EQ(folder.read(key), value) << key;
+  EXPECT_EQ(folder.usage().entries, 3);
 }
 
 TEST_F(Cache, MissesADamagedEntryAndReplacesIt) {

@@ -13,6 +13,13 @@
 namespace ingot::testing {
 namespace {
 
+void save(const std::string& path, const runtime::PortableModel& model, const runtime::StoredEntries& entries,
+          const std::string& built_for) {
+  FileWriter file(path);
+  runtime::write_engine_file([&](runtime::ByteSpan bytes) { file.write(bytes); }, model, entries, built_for);
+  file.commit();
+}
+
 namespace op = ir::op;
 using runtime::EngineFile;
 using runtime::PortableModel;
@@ -99,7 +106,7 @@ const Tensor& constant_of(const EngineFile& file, std::size_t output) {
 class EngineFiles : public ::testing::Test {
  protected:
   std::string bytes_of(const EngineFile& file) const {
-    runtime::write_engine_file(path, file.model, file.entries, file.built_for);
+    save(path, file.model, file.entries, file.built_for);
     return read_file(path);
   }
 
@@ -136,7 +143,7 @@ TEST_F(EngineFiles, OfFormat1StayReadable) {
 TEST_F(EngineFiles, HoldEachWeightOnceAndMapIt) {
   const Tensor weights = random_tensor(DType::float32, {1000, 700}, 1);
   const Tensor odd = random_tensor(DType::int8, {3}, 2);
-  runtime::write_engine_file(path, model_of({odd, weights, weights.reshaped({700000})}), {}, "");
+  save(path, model_of({odd, weights, weights.reshaped({700000})}), {}, "");
   Bytes mapped = map_file(path);
   EXPECT_LT(mapped.data.size(), weights.bytes() + 2000);
   const EngineFile file = runtime::read_engine_file(mapped, path);
@@ -158,7 +165,7 @@ TEST_F(EngineFiles, GoPastTwoGigabytes) {
   ASSERT_NE(zeros, MAP_FAILED);
   const Tensor huge(DType::uint8, {kSize}, zeros, {}, {zeros, [](void* start) { munmap(start, kSize); }});
   huge.data<char>()[kSize - 1] = 7;
-  runtime::write_engine_file(path, model_of({huge, tensor_of_ints(DType::int32, {}, Ints{9})}), {{"key", "value"}}, "");
+  save(path, model_of({huge, tensor_of_ints(DType::int32, {}, Ints{9})}), {{"key", "value"}}, "");
   const EngineFile file = read_path(path);
   EXPECT_EQ(int_at(constant_of(file, 0), kSize - 1), 7);
   EXPECT_EQ(int_at(constant_of(file, 1), 0), 9);
@@ -200,7 +207,7 @@ TEST_F(EngineFiles, FromALaterReleaseAreRefusedWithTheCause) {
   const auto replaced = [&](std::string_view known, std::string_view unknown) {
     return std::string(bytes).replace(bytes.find(known), known.size(), unknown);
   };
-  EXPECT_TRUE(refuses(std::string(bytes).replace(kFormatAt, 1, "\3"), "format version 3"));
+  EXPECT_TRUE(refuses(std::string(bytes).replace(kFormatAt, 1, "\4"), "format version 4"));
   EXPECT_TRUE(refuses(replaced("Norm", "Warp"), "unknown operation \"Warp\""));
   EXPECT_TRUE(refuses(replaced("epsilon", "upsilon"), "no attribute \"upsilon\""));
   EXPECT_TRUE(refuses(replaced("bool", "int3"), "unknown tensor type \"int3\""));

@@ -12,6 +12,8 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp simd/*.cpp)
 add_library(ingot_cpu MODULE ${sources})
+# At -O2 GCC leaves its loops, whose operands may be the result, unvectorised.
+set_source_files_properties(maps.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 target_link_libraries(ingot_cpu PRIVATE ingot_plan OneDNN::OneDNN hwy::hwy OpenMP::OpenMP_CXX)
 target_link_options(ingot_cpu PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/module.map LINKER:--no-undefined)
 set_target_properties(ingot_cpu PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
@@ -21,8 +23,10 @@ install(TARGETS ingot_cpu LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/ingot)
 install(TARGETS ingot_cpu LIBRARY DESTINATION ingot COMPONENT python EXCLUDE_FROM_ALL)
 
 # Puts a shared library beside the module, under the name that the module asks for: a link here, a copy in the wheel.
-function(ingot_bundle target)
-  get_target_property(file ${target} LOCATION)
+function(ingot_bundle file)
+  if(TARGET ${file})
+    get_target_property(file ${file} LOCATION)
+  endif()
   file(REAL_PATH ${file} file)
   execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${file} OUTPUT_VARIABLE headers ERROR_QUIET)
   if(headers MATCHES "SONAME +([^\n]+)")
@@ -35,3 +39,7 @@ endfunction()
 
 ingot_bundle(OneDNN::OneDNN)
 ingot_bundle(hwy::hwy)
+# A minimal system lacks it.
+if(SKBUILD AND OpenMP_gomp_LIBRARY)
+  ingot_bundle(${OpenMP_gomp_LIBRARY})
+endif()

@@ -7,9 +7,11 @@
 #include "backends/cpu/maps.h"
 #include "backends/cpu/module.h"
 #include "backends/cpu/tactics.h"
+#include "backends/cpu/tail.h"
 #include "backends/cpu/threads.h"
 #include "backends/cpu/view.h"
 #include "backends/cpu/window.h"
+#include "ir/traits.h"
 
 namespace ingot::cpu {
 namespace {
@@ -40,7 +42,7 @@ bool suits_onednn(const ir::Node& node, const ir::Window& window) {
 Role role_in_float32(const ir::Node& node) {
   const auto if_so = [](bool condition, Role role) { return condition ? role : Role::declined; };
   if (node.is<op::MatMul>()) return Role::anchor;
-  if (node.is<op::Attention>() || node.is<op::TopK>()) return Role::alone;
+  if (node.is<op::Attention>()) return Role::alone;
   if (node.is<op::Reduce>()) return Role::row;
   // Over other axes their decompositions are faster, since those read memory in order.
   if (const auto* softmax = node.as<op::Softmax>())
@@ -57,12 +59,33 @@ bool is_depthwise(const ir::Node& node) {
   return node.inputs[0].dim(-1) == groups && node.result().dim(-1) == groups;
 }
 
+bool has_narrow_groups(const ir::Node& node) {
+  constexpr std::int64_t kNarrowGroup = 16;
+  const std::int64_t groups = node.as<op::Conv>()->groups;
+  return groups > 1 && node.result().dim(-1).usual() <= groups * kNarrowGroup;
+}
+
+// What is declined is widened: float8, and compressed weights that are too few to matter, which have a faster way so.
+bool takes_quantised(const ir::Node& node) {
+  const auto* conv = node.as<op::Conv>();
+  if (conv != nullptr && !fits(conv->window)) return false;
+  if (std::any_of(node.inputs.begin() + 1, node.inputs.end(), [](ir::Value x) { return x.constant() == nullptr; }))
+    return false;
+  const DType type = node.inputs[0].element();
+  return is_code(type) || (type == DType::float32 && (conv == nullptr || !has_narrow_groups(node)));
+}
+
+bool is_max_pool_of_codes(const ir::Node& node) {
+  const auto* pool = node.as<op::WindowReduce>();
+  return pool != nullptr && pool->reduction == ir::Reduction::max && fits(pool->window) &&
+         is_code(node.result().element());
+}
+
 // Ingot's own kernels are the faster, unless groups are too narrow to repay writing out their windows.
 std::vector<plan::Bid> bid_for_convolution(const ir::Node& node) {
-  constexpr std::int64_t kNarrowGroup = 16;
   const op::Conv& conv = *node.as<op::Conv>();
-  const bool is_narrow =
-      conv.groups > 1 && !is_depthwise(node) && node.result().dim(-1).usual() <= conv.groups * kNarrowGroup;
+  if (conv.quantised) return {{"convolution"}};
+  const bool is_narrow = has_narrow_groups(node) && !is_depthwise(node);
   std::vector<plan::Bid> bids{{.recipe = is_depthwise(node) ? "window" : "convolution", .rank = 1}};
   if (suits_onednn(node, conv.window)) bids.push_back({.recipe = "onednn", .rank = is_narrow ? 0 : 2});
   return bids;
@@ -74,28 +97,36 @@ struct Recipe {
 };
 
 constexpr std::array kRecipes{
-    Recipe{"fused", make_fused},         Recipe{"matmul", make_matmul}, Recipe{"convolution", make_convolution},
-    Recipe{"window", make_sliding},      Recipe{"onednn", make_onednn}, Recipe{"attention", make_attention},
-    Recipe{"gather", make_gather},       Recipe{"concat", make_concat}, Recipe{"pad", make_pad},
-    Recipe{"recurrent", make_recurrent}, Recipe{"top_k", make_top_k},   Recipe{"scatter", make_scatter},
-    Recipe{"suppress", make_suppress},   Recipe{"lines", make_lines},
+    Recipe{"fused", make_fused},
+    Recipe{"matmul", make_matmul},
+    Recipe{"convolution", make_convolution},
+    Recipe{"window", make_sliding},
+    Recipe{"onednn", make_onednn},
+    Recipe{"attention", make_attention},
+    Recipe{"gather", make_gather},
+    Recipe{"concat", make_concat},
+    Recipe{"pad", make_pad},
+    Recipe{"recurrent", make_recurrent},
+    Recipe{"top_k", make_top_k},
+    Recipe{"scatter", make_scatter},
+    Recipe{"suppress", make_suppress},
+    Recipe{"lines", make_lines},
+    Recipe{"append", make_append},
+    Recipe{"vnni", make_vnni},
+    Recipe{"widening", make_widening},
+    Recipe{"integer_window", make_integer_sliding},
 };
 
 class CpuQueue final : public plan::HostQueue {
  public:
-  explicit CpuQueue(int threads) : threads_(threads) {}
-
   void run(std::span<const plan::Call> calls) override {
-    with_threads(threads_, [this, &calls] { HostQueue::run(calls); });
+    run_steps(calls.size(), [this, &calls](std::size_t index) { HostQueue::run(calls.subspan(index, 1)); });
   }
-
- private:
-  int threads_;
 };
 
 class CpuBackend final : public plan::Backend {
  public:
-  explicit CpuBackend(int threads) : machine_{best_kernels(), threads} {
+  explicit CpuBackend(int threads) : machine_{best_kernels(), best_integer_kernels(), threads} {
     const char* instructions = machine_.kernels.instruction_set;
     device_ = {.name = "cpu",
                .description = fmt::format("CPU ({}, {} thread{}, oneDNN {})", instructions, threads,
@@ -110,13 +141,16 @@ class CpuBackend final : public plan::Backend {
     if (is_view(node) || node.is<op::Iota>() || node.is<op::DimValue>()) return Role::view;
     if (node.is<op::Gather>() || node.is<op::Concat>() || node.is<op::Pad>()) return Role::alone;
     if (node.is<op::Recurrent>() && node.inputs[0].element() == DType::float32) return Role::alone;
-    if (node.is<op::Suppress>() || works_on_lines(node)) return Role::alone;
+    if (node.is<op::NonMaxSuppression>() || node.is<op::Append>() || can_sort(node) || works_on_lines(node))
+      return Role::alone;
     if (const auto* scatter = node.as<op::Scatter>()) {
       return scatter->combine == ir::Fn::identity || has_kernel(scatter->combine, node.result().element())
                  ? Role::alone
                  : Role::declined;
     }
-    if (node.is(ir::Fn::identity) || node.is(ir::Fn::cast)) return Role::pointwise;
+    if (ir::is_quantised(node.op)) return takes_quantised(node) ? Role::anchor : Role::declined;
+    if (is_max_pool_of_codes(node)) return Role::anchor;
+    if (node.is(ir::Fn::identity) || node.is(ir::Fn::cast) || node.is(ir::Fn::quantize)) return Role::pointwise;
     if (const auto* map = node.as<op::Map>()) {
       return has_kernel(map->function, node.inputs.back().element()) ? Role::pointwise : Role::declined;
     }
@@ -137,8 +171,10 @@ class CpuBackend final : public plan::Backend {
     if (node.is<op::Recurrent>()) return {{"recurrent"}};
     if (node.is<op::TopK>()) return {{"top_k"}};
     if (node.is<op::Scatter>()) return {{"scatter"}};
-    if (node.is<op::Suppress>()) return {{"suppress"}};
+    if (node.is<op::NonMaxSuppression>()) return {{"suppress"}};
+    if (node.is<op::Append>()) return {{"append"}};
     if (works_on_lines(node)) return {{"lines"}};
+    if (is_code(node.inputs[0].element())) return bid_for_codes(region);
     if (!has_plain_epilogue(region)) return {};
     if (node.is<op::MatMul>()) return {{"matmul"}};
     if (node.is<op::WindowReduce>()) return {{"window"}};
@@ -156,10 +192,19 @@ class CpuBackend final : public plan::Backend {
   }
 
   plan::Memory allocate(std::size_t bytes) override { return plan::allocate_on_host(bytes); }
-  std::unique_ptr<plan::Queue> make_queue() override { return std::make_unique<CpuQueue>(machine_.threads); }
+  std::unique_ptr<plan::Queue> make_queue() override { return std::make_unique<CpuQueue>(); }
 
  private:
   bool has_kernel(ir::Fn function, DType type) const { return find_map(machine_.kernels, function, type) != nullptr; }
+
+  std::vector<plan::Bid> bid_for_codes(const plan::Region& region) const {
+    const ir::Node& node = *region.anchor;
+    if (!Tail::of(region, machine_)) return {};
+    if (node.is<op::WindowReduce>() || (node.is<op::Conv>() && is_depthwise(node))) return {{"integer_window"}};
+    std::vector<plan::Bid> bids{{.recipe = "widening", .rank = 1}};
+    if (machine_.integers.vnni) bids.push_back({"vnni"});
+    return bids;
+  }
 
   bool has_plain_epilogue(const plan::Region& region) const {
     const auto ops = plan::post_ops(region);

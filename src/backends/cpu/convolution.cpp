@@ -1,6 +1,7 @@
 // A convolution is, for each group, a product whose left matrix has the window of one pixel in each row. That matrix
 // is only ever written out a cache-sized piece at a time.
 #include <algorithm>
+#include <cstring>
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/window.h"
@@ -10,14 +11,15 @@ namespace {
 
 class Windows final : public LeftOperand {
  public:
-  Windows(const Address& input, const Geometry& geometry, std::int64_t groups)
-      : input_(input),
+  Windows(const View& input, const Geometry& geometry, std::int64_t groups)
+      : input_(input.address),
+        bytes_(input.element_bytes),
         geometry_(geometry),
         group_channels_(geometry.channels / groups),
         run_taps_(groups == 1 && geometry.x.dilation == 1 ? geometry.x.size : 1) {}
 
   Rows fetch(const plan::Buffers& buffers, const Piece& piece, const Rows& spare) const override {
-    const float* input = input_.in<float>(buffers) + piece.matrix * group_channels_;
+    const std::byte* input = input_.in(buffers) + piece.matrix * group_channels_ * bytes_;
     const std::int64_t width = geometry_.x.output;
     const std::int64_t run_length = run_taps_ * group_channels_;
     for (std::int64_t row = 0, rows = 0; row < piece.rows; row += rows) {
@@ -27,32 +29,73 @@ class Windows final : public LeftOperand {
         const std::int64_t start = piece.start + done;
         count = std::min(piece.depth - done, run_length - start % run_length);
         copy_run(input, pixel, rows, start / run_length * run_taps_, {start % run_length, start % run_length + count},
-                 {spare.data + row * spare.stride + done, spare.stride});
+                 {static_cast<std::byte*>(spare.data) + (row * spare.stride + done) * bytes_, spare.stride});
       }
     }
     return spare;
   }
 
+  std::int64_t run_length() const override { return run_taps_ > geometry_.x.stride ? run_taps_ * group_channels_ : 0; }
+
+  // Neighbouring windows share the padded stretch of each line that they cover.
+  Runs fetch_runs(const plan::Buffers& buffers, const Piece& piece, std::byte* spare,
+                  std::int64_t* offsets) const override {
+    const WindowAxis& x = geometry_.x;
+    const std::int64_t pixel_bytes = geometry_.channels * bytes_;
+    std::byte* target = spare;
+    const std::int64_t runs = geometry_.z.size * geometry_.y.size;
+    for (std::int64_t run = 0; run < runs; ++run) {
+      for (std::int64_t row = 0, rows = 0; row < piece.rows; row += rows) {
+        const std::int64_t pixel = piece.row + row;
+        rows = std::min(piece.rows - row, x.output - pixel % x.output);
+        for (std::int64_t next = 0; run == 0 && next < rows; ++next) {
+          offsets[row + next] = (target - spare + next * x.stride * pixel_bytes) / bytes_;
+        }
+        const std::int64_t line =
+            geometry_.source_line(pixel / x.output, run / geometry_.y.size, run % geometry_.y.size);
+        const std::int64_t first = x.source(pixel % x.output, 0);
+        const std::int64_t length = (rows - 1) * x.stride + x.size;
+        const std::int64_t begin = std::clamp<std::int64_t>(-first, 0, length);
+        const std::int64_t end = line < 0 ? begin : std::clamp(x.input - first, begin, length);
+        std::memset(target, 0, begin * pixel_bytes);
+        if (end > begin) {
+          std::memcpy(target + begin * pixel_bytes, input_.in(buffers) + (line + first + begin) * pixel_bytes,
+                      (end - begin) * pixel_bytes);
+        }
+        std::memset(target + end * pixel_bytes, 0, (length - end) * pixel_bytes);
+        target += length * pixel_bytes;
+      }
+    }
+    return {runs, (target - spare) / bytes_ / runs};
+  }
+
  private:
   /// For `rows` pixels of one line, copies `part` of the run of elements that starts at `tap`.
-  void copy_run(const float* input, std::int64_t pixel, std::int64_t rows, std::int64_t tap, const Range& part,
+  void copy_run(const std::byte* input, std::int64_t pixel, std::int64_t rows, std::int64_t tap, const Range& part,
                 const Rows& target) const {
     const WindowAxis& x = geometry_.x;
     const std::int64_t line =
         geometry_.source_line(pixel / x.output, tap / x.size / geometry_.y.size, tap / x.size % geometry_.y.size);
     std::int64_t source = x.source(pixel % x.output, tap % x.size);
-    for (std::int64_t row = 0; row < rows; ++row, source += x.stride) {
+    const std::int64_t length = part.end - part.begin;
+    for (std::int64_t row = 0, count = 0; row < rows; row += count, source += count * x.stride) {
       // What lies outside these bounds is padding.
       const std::int64_t begin = std::clamp(-source * group_channels_, part.begin, part.end);
-      const std::int64_t end = line < 0 ? begin : std::clamp((x.input - source) * group_channels_, begin, part.end);
-      float* const to = target.data + row * target.stride;
-      if (end - begin < part.end - part.begin) std::fill_n(to, part.end - part.begin, 0.0F);
-      if (begin < end)
-        std::copy_n(input + ((line + source) * geometry_.channels + begin), end - begin, to + (begin - part.begin));
+      const std::int64_t room = (x.input - source) * group_channels_;
+      const std::int64_t end = line < 0 ? begin : std::clamp(room, begin, part.end);
+      std::byte* const to = static_cast<std::byte*>(target.data) + row * target.stride * bytes_;
+      const bool is_whole = end - begin == length;
+      count = is_whole ? std::min(rows - row, (room - end) / (x.stride * group_channels_) + 1) : 1;
+      if (!is_whole) std::memset(to, 0, length * bytes_);
+      if (begin == end) continue;
+      copy_matrix({input + ((line + source) * geometry_.channels + begin) * bytes_, count, end - begin,
+                   x.stride * geometry_.channels, 1, bytes_},
+                  to + (begin - part.begin) * bytes_, target.stride);
     }
   }
 
   Address input_;
+  std::int64_t bytes_;
   Geometry geometry_;
   std::int64_t group_channels_;
   std::int64_t run_taps_;  ///< How many taps are side by side in the input.
@@ -78,15 +121,17 @@ Gemm describe_convolution(const plan::Region& region, const Bindings& bindings) 
   if (is_pointwise(geometry.z) && is_pointwise(geometry.y) && is_pointwise(geometry.x)) {
     gemm.left = strided_left_operand(permuted(*reshaped(input, {pixels, conv.groups, depth}), {1, 0, 2}));
   } else {
-    gemm.left = std::make_unique<Windows>(input.address, geometry, conv.groups);
+    gemm.left = std::make_unique<Windows>(input, geometry, conv.groups);
   }
   return gemm;
 }
 
 }  // namespace
 
+const Lowering kConvolution{filter_matrices, describe_convolution};
+
 TacticPointer make_convolution(const plan::Region& region, const Machine& machine) {
-  return make_gemm(region, machine, {filter_matrices, describe_convolution});
+  return make_gemm(region, machine, kConvolution);
 }
 
 }  // namespace ingot::cpu

@@ -160,7 +160,9 @@ class FusedLaunch::Writer {
     if (map.function == ir::Fn::identity || map.function == ir::Fn::cast) {
       return add_cast(draft, step.operands[0], type, map.type);
     }
-    step.kernel = find_map(launch_.machine_.kernels, map.function, type);
+    const Kernels& kernels = launch_.machine_.kernels;
+    step.kernel =
+        map.function == ir::Fn::quantize ? kernels.find_quantize(map.type) : find_map(kernels, map.function, type);
     return draft.program.add(step);
   }
 
@@ -173,12 +175,12 @@ class FusedLaunch::Writer {
     return draft.program.add(step::Norm{x, length, static_cast<float>(norm.epsilon), norm.centre});
   }
 
-  static Register add_cast(Draft& draft, Register x, DType from, DType to) {
+  Register add_cast(Draft& draft, Register x, DType from, DType to) {
     if (from == to) return x;
     if ((is_half(from) || is_half(to)) && from != DType::float32 && to != DType::float32) {
       return add_cast(draft, add_cast(draft, x, from, DType::float32), DType::float32, to);
     }
-    return draft.program.add(step::Map{find_cast(from, to), {x}});
+    return draft.program.add(step::Map{find_cast(launch_.machine_.kernels, from, to), {x}});
   }
 
   FusedLaunch& launch_;

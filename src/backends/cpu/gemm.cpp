@@ -1,11 +1,12 @@
 #include "backends/cpu/gemm.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
-#include "backends/cpu/epilogue.h"
+#include "backends/cpu/compressed.h"
+#include "backends/cpu/grid.h"
 #include "backends/cpu/threads.h"
+#include "ir/traits.h"
 
 namespace ingot::cpu {
 namespace {
@@ -23,13 +24,15 @@ class StridedLeft final : public LeftOperand {
     const std::size_t rank = view_.shape.size();
     const std::int64_t row_stride = view_.strides[rank - 2];
     const std::int64_t column_stride = view_.strides[rank - 1];
-    float* const data = view_.address.in<float>(buffers) +
-                        offset_of(piece.matrix, std::span(view_.shape).first(rank - 2), view_.strides.data()) +
-                        piece.row * row_stride + piece.start * column_stride;
+    const std::int64_t bytes = view_.element_bytes;
+    std::byte* const data = view_.address.in(buffers) +
+                            (offset_of(piece.matrix, std::span(view_.shape).first(rank - 2), view_.strides.data()) +
+                             piece.row * row_stride + piece.start * column_stride) *
+                                bytes;
     // Rows that are a multiple of a page apart would evict each other from the cache.
-    constexpr std::int64_t kPageFloats = 1024;
-    if (column_stride == 1 && row_stride % kPageFloats != 0) return {data, row_stride};
-    copy_matrix({data, piece.rows, piece.depth, row_stride, column_stride}, spare.data, spare.stride);
+    constexpr std::int64_t kPageBytes = 4096;
+    if (column_stride == 1 && row_stride * bytes % kPageBytes != 0) return {data, row_stride};
+    copy_matrix({data, piece.rows, piece.depth, row_stride, column_stride, bytes}, spare.data, spare.stride);
     return spare;
   }
 
@@ -66,51 +69,36 @@ class Panels {
   std::int64_t width_;
 };
 
-/// Into how many blocks each result is cut, along its rows and along its panels.
-struct Grid {
-  std::int64_t down = 1;
-  std::int64_t across = 1;
-};
-
-/// The grid on which the busiest thread has least to do. Fetching a row, or a column of weights, costs about as much
-/// as computing a few more.
-Grid choose_grid(const Machine& machine, std::int64_t matrices, std::int64_t rows, const Panels& right) {
-  constexpr std::int64_t kRowCost = 12;
-  constexpr std::int64_t kColumnCost = 12;
-  constexpr std::int64_t kProductsWorthThreads = 1 << 17;
-  const std::int64_t width = machine.kernels.panel_width;
-  const std::int64_t panels = divide_up(right.columns(), width);
-  const std::int64_t least_down = divide_up(rows, kMostRows);
-  Grid best{least_down, 1};
-  if (matrices * (rows + kColumnCost) * right.matrix_floats() < kProductsWorthThreads) return best;
-
-  std::int64_t best_cost = std::numeric_limits<std::int64_t>::max();
-  for (std::int64_t across = 1; across <= std::min<std::int64_t>(panels, machine.threads); ++across) {
-    const std::int64_t rounds = divide_up(matrices * across * least_down, machine.threads);
-    const std::int64_t down = std::min(rows, rounds * machine.threads / (matrices * across));
-    const std::int64_t cost =
-        rounds * (divide_up(rows, down) + kColumnCost) * (divide_up(panels, across) * width + kRowCost);
-    if (cost < best_cost) std::tie(best_cost, best) = std::pair(cost, Grid{down, across});
-  }
-  return best;
-}
-
 class GemmLaunch final : public CpuLaunch {
  public:
-  GemmLaunch(const Machine& machine, Gemm gemm, Epilogue epilogue, std::optional<std::size_t> packed_operand)
+  GemmLaunch(const Machine& machine, Gemm gemm, Epilogue epilogue, std::optional<std::size_t> packed_operand,
+             const CompressedWeights* compressed)
       : machine_(machine),
         gemm_(std::move(gemm)),
         right_(gemm_.right, machine.kernels.panel_width),
         epilogue_(std::move(epilogue)),
         packed_operand_(packed_operand),
-        matrices_(element_count(gemm_.batch)),
-        grid_(choose_grid(machine, matrices_, gemm_.rows, right_)) {
+        compressed_(compressed),
+        grid_(machine.threads, {.matrices = element_count(gemm_.batch),
+                                .rows = gemm_.rows,
+                                .most_rows = kMostRows,
+                                .steps = right_.depth(),
+                                .columns = right_.columns(),
+                                .panel_width = machine.kernels.panel_width}) {
     const Ints batch(right_.batch().begin(), right_.batch().end());
     right_strides_ = broadcast_view(dense_view({}, DType::float32, batch), gemm_.batch).strides;
     const std::int64_t depth = std::max<std::int64_t>(right_.depth(), 1);
     piece_depth_ = round_up(divide_up(depth, divide_up(depth, kMostDepth)), 16);
     strip_columns_ = round_up(kStripFloats / piece_depth_, machine.kernels.panel_width);
-    spare_ = reserve(divide_up(gemm_.rows, grid_.down) * spare_stride(), machine.threads);
+    if (compressed != nullptr) {
+      strip_columns_ = machine.kernels.panel_width;
+      // Few rows read each panel once, from end to end.
+      if (has_few_rows())
+        piece_depth_ = round_up(depth, 16);
+      else
+        expanded_ = reserve(piece_depth_ * strip_columns_, machine.threads);
+    }
+    spare_ = reserve(grid_.most_rows() * spare_stride(), machine.threads);
     if (!packed_operand) packed_ = reserve(right_.count() * right_.panel_floats());
   }
 
@@ -120,33 +108,38 @@ class GemmLaunch final : public CpuLaunch {
           machine_.threads, right_.count(), right_.panel_floats(),
           [&](std::int64_t begin, std::int64_t end, int) { right_.pack(buffers, begin, end, packed_.in(buffers)); });
     }
-    for_each_task(machine_.threads, matrices_ * grid_.down * grid_.across,
+    for_each_task(machine_.threads, grid_.count(),
                   [&](std::int64_t task, int thread) { compute_block(buffers, task, thread); });
   }
 
  private:
+  bool has_few_rows() const { return grid_.most_rows() <= machine_.kernels.few_rows; }
+
   // An odd number of cache lines.
   std::int64_t spare_stride() const { return piece_depth_ | 16; }
 
   void compute_block(const plan::Buffers& buffers, std::int64_t task, int thread) const {
-    const std::int64_t width = machine_.kernels.panel_width;
-    const std::int64_t panels = divide_up(right_.columns(), width);
-    const std::int64_t across = task % grid_.across;
-    const std::int64_t down = task / grid_.across % grid_.down;
-    const std::int64_t first = panels * across / grid_.across * width;
-    const std::int64_t end = std::min(panels * (across + 1) / grid_.across * width, right_.columns());
-
-    Piece piece{.matrix = task / grid_.across / grid_.down, .row = gemm_.rows * down / grid_.down};
-    piece.rows = gemm_.rows * (down + 1) / grid_.down - piece.row;
+    const Block block = grid_.block(task);
+    Piece piece{.matrix = block.matrix, .row = block.row, .rows = block.rows};
     do {  // Once even with no depth, for the bias.
       piece.depth = std::min(piece_depth_, right_.depth() - piece.start);
       const Rows left = gemm_.left->fetch(buffers, piece, {spare_.in(buffers, thread), spare_stride()});
-      for (std::int64_t column = first; column < end; column += strip_columns_) {
-        const float* next =
-            column + strip_columns_ < end
-                ? panel_at(buffers, piece.matrix, piece.start, column + strip_columns_)
-                : panel_at(buffers, piece.matrix, is_last(piece) ? 0 : piece.start + piece.depth, first);
-        compute_strip(buffers, piece, left, column, std::min(strip_columns_, end - column), next);
+      for (std::int64_t column = block.column; column < block.end; column += strip_columns_) {
+        Patch patch = gemm_.origin_of(piece.matrix);
+        patch = {patch.row + piece.row, piece.rows, patch.channel + column,
+                 std::min(strip_columns_, block.end - column)};
+        Product product = product_for(buffers, piece, left, patch);
+        if (compressed_ != nullptr) {
+          multiply_compressed(buffers, piece, column, product, thread);
+        } else {
+          product.right = panel_at(buffers, piece.matrix, piece.start, column);
+          product.next_right =
+              column + strip_columns_ < block.end
+                  ? panel_at(buffers, piece.matrix, piece.start, column + strip_columns_)
+                  : panel_at(buffers, piece.matrix, is_last(piece) ? 0 : piece.start + piece.depth, block.column);
+          machine_.kernels.multiply(product);
+        }
+        if (is_last(piece)) epilogue_.finish(buffers, patch);
       }
       piece.start += piece.depth;
     } while (piece.start < right_.depth());
@@ -162,33 +155,37 @@ class GemmLaunch final : public CpuLaunch {
            column * right_.depth() + start * machine_.kernels.panel_width;
   }
 
-  void compute_strip(const plan::Buffers& buffers, const Piece& piece, const Rows& left, std::int64_t column,
-                     std::int64_t columns, const float* next) const {
-    const Patch patch{.row = piece.row + (gemm_.is_grouped ? 0 : piece.matrix * gemm_.rows),
-                      .rows = piece.rows,
-                      .channel = column + (gemm_.is_grouped ? piece.matrix * right_.columns() : 0),
-                      .channels = columns};
-    const std::int64_t stride = right_.columns() * (gemm_.is_grouped ? matrices_ : 1);
+  void multiply_compressed(const plan::Buffers& buffers, const Piece& piece, std::int64_t column, Product& product,
+                           int thread) const {
+    CompressedPanel panel = compressed_->panel(buffers, gemm_.is_grouped ? piece.matrix : 0, column);
+    panel.start = piece.start;
+    panel.depth = piece.depth;
+    if (has_few_rows()) return machine_.kernels.multiply_few_rows(product, panel);
+    machine_.kernels.expand(panel, expanded_.in(buffers, thread));
+    product.right = expanded_.in(buffers, thread);
+    machine_.kernels.multiply(product);
+  }
+
+  /// With no right operand yet.
+  Product product_for(const plan::Buffers& buffers, const Piece& piece, const Rows& left, const Patch& patch) const {
+    const std::int64_t stride = gemm_.result_stride();
     const std::int64_t start = patch.row * stride + patch.channel;
     Product product{.rows = piece.rows,
-                    .columns = columns,
+                    .columns = patch.channels,
                     .depth = piece.depth,
-                    .left = left.data,
+                    .left = static_cast<const float*>(left.data),
                     .left_stride = left.stride,
-                    .right = panel_at(buffers, piece.matrix, piece.start, column),
                     .panel_stride = right_.panel_floats(),
                     .result = static_cast<float*>(buffers.results.front()) + start,
                     .result_stride = stride,
-                    .relu = is_last(piece) && epilogue_.has_relu(),
-                    .next_right = next};
+                    .relu = is_last(piece) && epilogue_.has_relu()};
     if (piece.start != 0) {
       product.addend = product.result;
     } else {
       if (const float* bias = epilogue_.bias(buffers)) product.bias = bias + patch.channel;
       if (const float* addend = epilogue_.addend(buffers)) product.addend = addend + start;
     }
-    machine_.kernels.multiply(product);
-    if (is_last(piece)) epilogue_.finish(buffers, patch);
+    return product;
   }
 
   const Machine& machine_;
@@ -196,13 +193,14 @@ class GemmLaunch final : public CpuLaunch {
   Panels right_;
   Epilogue epilogue_;
   std::optional<std::size_t> packed_operand_;
-  std::int64_t matrices_;
+  const CompressedWeights* compressed_;
   Grid grid_;
   Ints right_strides_;  ///< Over the batch, in matrices.
   std::int64_t piece_depth_ = 0;
   std::int64_t strip_columns_ = 0;
   Scratch spare_;
   Scratch packed_;
+  Scratch expanded_;
 };
 
 class GemmTactic final : public plan::Tactic {
@@ -211,9 +209,12 @@ class GemmTactic final : public plan::Tactic {
       : region_(region),
         machine_(machine),
         lowering_(lowering),
-        packed_operand_(packable_operand(region, region.anchor->inputs[1])) {}
+        packed_operand_(packable_operand(region, region.anchor->inputs[1])) {
+    if (ir::is_quantised(region.anchor->op)) compressed_.emplace(region, machine.kernels.panel_width);
+  }
 
   Tensor pack(std::size_t operand, const Tensor& weight) const override {
+    if (compressed_) return compressed_->pack(operand, weight);
     if (operand != packed_operand_) return weight;
     View view = lowering_.right(region_, {});
     view.address = {.kind = Address::Kind::constant, .constant = weight.data(), .offset = view.address.offset};
@@ -226,7 +227,7 @@ class GemmTactic final : public plan::Tactic {
   std::unique_ptr<plan::Launch> bind(const Bindings& bindings) const override {
     return std::make_unique<GemmLaunch>(machine_, lowering_.gemm(region_, bindings),
                                         Epilogue(region_, machine_.kernels, bindings, Epilogue::Head::bias_addend_relu),
-                                        packed_operand_);
+                                        packed_operand_, compressed_ ? &*compressed_ : nullptr);
   }
 
  private:
@@ -234,6 +235,7 @@ class GemmTactic final : public plan::Tactic {
   const Machine& machine_;
   Lowering lowering_;
   std::optional<std::size_t> packed_operand_;
+  std::optional<CompressedWeights> compressed_;
 };
 
 View right_of_matmul(const plan::Region& region, const Bindings& bindings) {
@@ -262,6 +264,8 @@ Gemm describe_matmul(const plan::Region& region, const Bindings& bindings) {
 
 }  // namespace
 
+const Lowering kMatMul{right_of_matmul, describe_matmul};
+
 std::unique_ptr<LeftOperand> strided_left_operand(View view) { return std::make_unique<StridedLeft>(std::move(view)); }
 
 TacticPointer make_gemm(const plan::Region& region, const Machine& machine, const Lowering& lowering) {
@@ -269,7 +273,7 @@ TacticPointer make_gemm(const plan::Region& region, const Machine& machine, cons
 }
 
 TacticPointer make_matmul(const plan::Region& region, const Machine& machine) {
-  return make_gemm(region, machine, {right_of_matmul, describe_matmul});
+  return make_gemm(region, machine, kMatMul);
 }
 
 void pack_panels(const Matrix& matrix, std::int64_t width, float* panels) {

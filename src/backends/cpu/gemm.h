@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "backends/cpu/epilogue.h"
 #include "backends/cpu/tactics.h"
 #include "backends/cpu/view.h"
 
@@ -20,7 +21,13 @@ struct Piece {
 };
 
 struct Rows {
-  float* data = nullptr;
+  void* data = nullptr;
+  std::int64_t stride = 0;  ///< In elements.
+};
+
+/// Rows that overlap. Each is `count` runs of elements, `stride` apart, from an offset of its own.
+struct Runs {
+  std::int64_t count = 1;
   std::int64_t stride = 0;
 };
 
@@ -29,6 +36,13 @@ class LeftOperand {
   virtual ~LeftOperand() = default;
   /// The piece as dense rows: where it is, or else copied into `spare`.
   virtual Rows fetch(const plan::Buffers& buffers, const Piece& piece, const Rows& spare) const = 0;
+  /// The elements in a run of `fetch_runs`, or 0 if that would copy no less.
+  virtual std::int64_t run_length() const { return 0; }
+  /// Copies a piece of the whole depth into the memory of as many dense rows, and writes each row's offset.
+  virtual Runs fetch_runs(const plan::Buffers& /*buffers*/, const Piece& /*piece*/, std::byte* /*spare*/,
+                          std::int64_t* /*offsets*/) const {
+    return {};
+  }
 };
 
 /// From a view [batch..., rows, depth].
@@ -41,6 +55,12 @@ struct Gemm {
   View right;  ///< [batch..., depth, columns], where the batch may broadcast.
   /// Whether the results are side by side, as a convolution's groups are, and not one after another.
   bool is_grouped = false;
+
+  std::int64_t result_stride() const { return right.shape.back() * (is_grouped ? element_count(batch) : 1); }
+  /// Where the result of one matrix starts.
+  Patch origin_of(std::int64_t matrix) const {
+    return is_grouped ? Patch{.channel = matrix * right.shape.back()} : Patch{.row = matrix * rows};
+  }
 };
 
 /// What a region's anchor is at given sizes.
@@ -49,6 +69,9 @@ struct Lowering {
   View (*right)(const plan::Region&, const Bindings&);
   Gemm (*gemm)(const plan::Region&, const Bindings&);
 };
+
+extern const Lowering kMatMul;
+extern const Lowering kConvolution;
 
 TacticPointer make_gemm(const plan::Region& region, const Machine& machine, const Lowering& lowering);
 

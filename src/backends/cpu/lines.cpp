@@ -39,6 +39,11 @@ void scan(const Strip<T>& x, T* result, const Combine& combine) {
 
 template <class T, class Combine>
 void fold(const Strip<T>& x, T* result, T neutral, const Combine& combine) {
+  if (x.columns == 1) {  // Its total can stay in a register.
+    for (std::int64_t position = 0; position < x.length; ++position) neutral = combine(neutral, x.at(position, 0));
+    *result = neutral;
+    return;
+  }
   std::fill_n(result, x.columns, neutral);
   for (std::int64_t position = 0; position < x.length; ++position) {
     for (std::int64_t column = 0; column < x.columns; ++column) {

@@ -78,7 +78,7 @@ MapKernel visit_type(DType type, const Visitor& visitor) {
 MapKernel find_map(const Kernels& kernels, ir::Fn function, DType type) {
   if (const MapKernel vectorised = type == DType::float32 ? kernels.find_map(function) : nullptr) return vectorised;
   return visit_type(type, [function]<class T>(T) -> MapKernel {
-    if constexpr (sizeof(T) >= 4 || std::is_unsigned_v<T>) {
+    if constexpr (!std::is_same_v<T, std::int16_t>) {
       return find_loop<T>(function);
     } else {
       return nullptr;
@@ -86,7 +86,8 @@ MapKernel find_map(const Kernels& kernels, ir::Fn function, DType type) {
   });
 }
 
-MapKernel find_cast(DType from, DType to) {
+MapKernel find_cast(const Kernels& kernels, DType from, DType to) {
+  if (const MapKernel vectorised = kernels.find_cast(from, to)) return vectorised;
   if (from == DType::float16) return kLoop<float16_to_float>;
   if (from == DType::bfloat16) return kLoop<bfloat16_to_float>;
   if (to == DType::float16) return kLoop<float_to_float16>;

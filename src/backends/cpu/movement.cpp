@@ -24,6 +24,18 @@ std::vector<View> operand_views(const plan::Region& region, const Bindings& bind
 
 std::byte* result_of(const plan::Buffers& buffers) { return static_cast<std::byte*>(buffers.results.front()); }
 
+/// A call of memcpy would cost more than the copy of an element or two.
+inline void copy_slice(void* target, const void* source, std::int64_t bytes) {
+  // clang-format off
+  switch (bytes) {
+    case 4: std::memcpy(target, source, 4); break;
+    case 8: std::memcpy(target, source, 8); break;
+    case 16: std::memcpy(target, source, 16); break;
+    default: std::memcpy(target, source, bytes);
+  }
+  // clang-format on
+}
+
 /// The data as [outer, slices, slice], and the slices that the indices of a Gather or a Scatter pick.
 class IndexedLaunch : public CpuLaunch {
  protected:
@@ -48,28 +60,37 @@ class IndexedLaunch : public CpuLaunch {
   /// In bytes, one for each pick.
   const std::int64_t* find_offsets(const plan::Buffers& buffers) const {
     auto* const offsets = offsets_.in<std::int64_t>(buffers);
-    const std::int64_t bytes = slice_size() * data_.element_bytes;
-    for (std::int64_t pick = 0; pick < picks_; ++pick) offsets[pick] = slice_of(buffers, pick) * bytes;
+    std::fill_n(offsets, picks_, 0);
+    for (std::size_t i = 0; i < indices_.size(); ++i) {
+      if (indices_[i].element_bytes == sizeof(std::int64_t)) {
+        add_offsets<std::int64_t>(buffers, i, offsets);
+      } else {
+        add_offsets<std::int32_t>(buffers, i, offsets);
+      }
+    }
     return offsets;
   }
 
  private:
-  std::int64_t slice_of(const plan::Buffers& buffers, std::int64_t pick) const {
-    std::int64_t slice = 0;
-    for (std::size_t i = 0; i < indices_.size(); ++i) {
-      const View& view = indices_[i];
-      const std::int64_t offset = offset_of(pick, view.shape, view.strides.data());
-      const std::int64_t index = view.element_bytes == sizeof(std::int64_t)
-                                     ? view.address.in<std::int64_t>(buffers)[offset]
-                                     : view.address.in<std::int32_t>(buffers)[offset];
-      const std::int64_t size = data_.shape[axis_ + i];
-      if (index < -size || index >= size) {
-        fail(ErrorCode::invalid_argument, "index {} is out of range for axis {} of {}; check the inputs' values", index,
-             axis_ + i, to_string(data_.shape));
+  template <class Index>
+  void add_offsets(const plan::Buffers& buffers, std::size_t which, std::int64_t* offsets) const {
+    const View& view = indices_[which];
+    const std::size_t axis = axis_ + which;
+    const std::int64_t size = data_.shape[axis];
+    const std::int64_t bytes = count_from(data_.shape, axis + 1) * data_.element_bytes;
+    const std::int64_t length = view.shape.empty() ? 1 : view.shape.back();
+    const std::int64_t step = view.shape.empty() ? 0 : view.strides.back();
+    for (std::int64_t first = 0; first < picks_; first += length) {
+      const Index* const row = view.address.in<Index>(buffers) + offset_of(first, view.shape, view.strides.data());
+      for (std::int64_t i = 0; i < length; ++i) {
+        const std::int64_t index = row[i * step];
+        if (index < -size || index >= size) {
+          fail(ErrorCode::invalid_argument, "index {} is out of range for axis {} of {}; check the inputs' values",
+               index, axis, to_string(data_.shape));
+        }
+        offsets[first + i] += (index < 0 ? index + size : index) * bytes;
       }
-      slice = slice * size + (index < 0 ? index + size : index);
     }
-    return slice;
   }
 
   std::int64_t axis_;
@@ -90,9 +111,14 @@ class GatherLaunch final : public IndexedLaunch {
     const std::int64_t bytes = slice_size() * data().element_bytes;
     const std::int64_t stride = outer_bytes();
     for_each_range(threads_, outer() * picks(), slice_size(), [&](std::int64_t begin, std::int64_t end, int) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        const std::byte* source = data().address.in(buffers) + i / picks() * stride + offsets[i % picks()];
-        std::memcpy(result_of(buffers) + i * bytes, source, bytes);
+      const std::int64_t count = picks();
+      const std::byte* block = data().address.in(buffers) + begin / count * stride;
+      std::byte* const result = result_of(buffers);
+      for (std::int64_t i = begin, pick = begin % count; i < end; ++i) {
+        copy_slice(result + i * bytes, block + offsets[pick], bytes);
+        if (++pick < count) continue;
+        pick = 0;
+        block += stride;
       }
     });
   }
@@ -121,13 +147,17 @@ class ScatterLaunch final : public IndexedLaunch {
     for_each_range(threads_, outer(), stride, [&](std::int64_t begin, std::int64_t end, int) {
       std::memcpy(result_of(buffers) + begin * stride, data().address.in(buffers) + begin * stride,
                   (end - begin) * stride);
-      for (std::int64_t i = begin * picks(); i < end * picks(); ++i) {
-        std::byte* const target = result_of(buffers) + i / picks() * stride + offsets[i % picks()];
-        const std::array<const void*, 2> operands{target, updates_.in(buffers) + i * bytes};
-        if (combine_ != nullptr) {
-          combine_(operands.data(), target, size);
-        } else {
-          std::memcpy(target, operands[1], bytes);
+      const std::byte* update = updates_.in(buffers) + begin * picks() * bytes;
+      for (std::int64_t row = begin; row < end; ++row) {
+        std::byte* const block = result_of(buffers) + row * stride;
+        for (const std::int64_t offset : std::span(offsets, picks())) {
+          const std::array<const void*, 2> operands{block + offset, update};
+          if (combine_ != nullptr) {
+            combine_(operands.data(), block + offset, size);
+          } else {
+            copy_slice(block + offset, update, bytes);
+          }
+          update += bytes;
         }
       }
     });
@@ -167,6 +197,24 @@ class ConcatLaunch final : public CpuLaunch {
   std::size_t axis_;
   std::vector<View> parts_;
   Ints shape_;
+};
+
+class AppendLaunch final : public CpuLaunch {
+ public:
+  AppendLaunch(const plan::Region& region, const Machine& /*machine*/, const Bindings& bindings)
+      : parts_(operand_views(region, bindings)) {}
+
+  void run(const plan::Buffers& buffers) const override {
+    std::byte* target = result_of(buffers);
+    for (const View& part : parts_) {
+      const std::int64_t bytes = element_count(part.shape) * part.element_bytes;
+      if (part.address.in(buffers) != target) std::copy_n(part.address.in(buffers), bytes, target);
+      target += bytes;
+    }
+  }
+
+ private:
+  std::vector<View> parts_;
 };
 
 /// Writes the result a row at a time, a row being all from the last padded axis on.
@@ -235,6 +283,10 @@ TacticPointer make_scatter(const plan::Region& region, const Machine& machine) {
 
 TacticPointer make_concat(const plan::Region& region, const Machine& machine) {
   return std::make_unique<PlainTactic<ConcatLaunch>>(region, machine);
+}
+
+TacticPointer make_append(const plan::Region& region, const Machine& machine) {
+  return std::make_unique<PlainTactic<AppendLaunch>>(region, machine);
 }
 
 TacticPointer make_pad(const plan::Region& region, const Machine& machine) {

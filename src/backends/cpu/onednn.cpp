@@ -180,9 +180,11 @@ class OneDnnLaunch final : public CpuLaunch {
   }
 
   void run(const plan::Buffers& buffers) const override {
-    if (reorder_) reorder_->run({filters_.in(buffers), reordered_.in(buffers), scratch_.in(buffers)});
-    convolution_.run({input_.in(buffers), reorder_ ? reordered_.in(buffers) : filters_.in<float>(buffers),
-                      epilogue_.bias(buffers), buffers.results.front(), scratch_.in(buffers)});
+    with_threads(threads_, [this, &buffers] {
+      if (reorder_) reorder_->run({filters_.in(buffers), reordered_.in(buffers), scratch_.in(buffers)});
+      convolution_.run({input_.in(buffers), reorder_ ? reordered_.in(buffers) : filters_.in<float>(buffers),
+                        epilogue_.bias(buffers), buffers.results.front(), scratch_.in(buffers)});
+    });
     if (!epilogue_.has_rest()) return;
     const std::int64_t channels = shape_.back();
     for_each_range(threads_, element_count(shape_) / channels, channels,

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "backends/cpu/simd/integer_kernels.h"
 #include "backends/cpu/simd/kernels.h"
 #include "plan/host.h"
 
@@ -14,6 +15,7 @@ namespace ingot::cpu {
 /// The back end's, which outlives its tactics.
 struct Machine {
   Kernels kernels;
+  IntegerKernels integers;
   int threads = 1;
 };
 
@@ -26,14 +28,20 @@ TacticPointer make_matmul(const plan::Region& region, const Machine& machine);
 TacticPointer make_convolution(const plan::Region& region, const Machine& machine);
 /// Pooling, or a depthwise convolution.
 TacticPointer make_sliding(const plan::Region& region, const Machine& machine);
+/// The same three over codes, for a region that has a Tail: a MatMul or a Conv by either multiplier, and the windows.
+TacticPointer make_vnni(const plan::Region& region, const Machine& machine);
+TacticPointer make_widening(const plan::Region& region, const Machine& machine);
+TacticPointer make_integer_sliding(const plan::Region& region, const Machine& machine);
 TacticPointer make_attention(const plan::Region& region, const Machine& machine);
 TacticPointer make_gather(const plan::Region& region, const Machine& machine);
 TacticPointer make_scatter(const plan::Region& region, const Machine& machine);
 TacticPointer make_concat(const plan::Region& region, const Machine& machine);
+TacticPointer make_append(const plan::Region& region, const Machine& machine);
 TacticPointer make_pad(const plan::Region& region, const Machine& machine);
 TacticPointer make_recurrent(const plan::Region& region, const Machine& machine);
-/// Of float32, along an axis of fewer than 2^32 elements.
+/// A TopK for which `can_sort` holds, along an axis of fewer than 2^32 elements.
 TacticPointer make_top_k(const plan::Region& region, const Machine& machine);
+bool can_sort(const ir::Node& node);
 TacticPointer make_suppress(const plan::Region& region, const Machine& machine);
 /// A Cumulative, an ArgReduce or a Reduce for which `works_on_lines` holds.
 TacticPointer make_lines(const plan::Region& region, const Machine& machine);
@@ -62,6 +70,8 @@ class PlainTactic : public plan::Tactic {
   const plan::Region& region_;
   const Machine& machine_;
 };
+
+inline bool is_code(DType type) { return type == DType::int8 || type == DType::uint8; }
 
 inline std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 inline std::int64_t round_up(std::int64_t a, std::int64_t b) { return divide_up(a, b) * b; }

@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <exception>
 #include <fstream>
+#include <mutex>
 #include <sstream>
 #include <string>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "base/error.h"
 
@@ -51,35 +54,91 @@ class TeamSize {
   int previous_ = omp_get_max_threads();
 };
 
-void on_fresh_thread(const std::function<void()>& work) {
-  std::exception_ptr failure;
-  try {
-    std::thread([&] {
-      try {
-        work();
-      } catch (...) {
-        failure = std::current_exception();
-      }
-    }).join();
-  } catch (const std::system_error& error) {
-    fail(ErrorCode::device, "cannot start a thread ({}); raise the limit on processes", error.what());
-  }
-  if (failure) std::rethrow_exception(failure);
+// After a fork, libgomp would wait for ever for the team of the thread that forked, which is the child's first thread.
+bool has_lost_its_team() {
+  const pid_t process = getpid();
+  return process != kUnforkedProcess && gettid() == process;
 }
+
+/// A thread that works for the one that forked, and so has a team of its own.
+class Deputy {
+ public:
+  /// Only for that thread. A deputy is never destroyed, since the next fork leaves its mutex in any state.
+  static Deputy& of_this_process() {
+    static Deputy* latest = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+    if (latest == nullptr || latest->process_ != getpid()) latest = new Deputy;
+    return *latest;
+  }
+
+  std::int64_t jobs_done() const { return jobs_done_; }
+
+  void run(const std::function<void()>& work) {
+    if (!is_started_) start();
+    std::unique_lock lock(mutex_);
+    work_ = &work;
+    changed_.notify_one();
+    changed_.wait(lock, [this] { return work_ == nullptr; });
+    ++jobs_done_;
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  void start() {
+    try {
+      std::thread([this] { serve(); }).detach();
+    } catch (const std::system_error& error) {
+      fail(ErrorCode::device, "cannot start a thread ({}); raise the limit on processes", error.what());
+    }
+    is_started_ = true;
+  }
+
+  [[noreturn]] void serve() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [this] { return work_ != nullptr; });
+      try {
+        (*work_)();
+      } catch (...) {
+        failure_ = std::current_exception();
+      }
+      work_ = nullptr;
+      changed_.notify_one();
+    }
+  }
+
+  pid_t process_ = getpid();
+  bool is_started_ = false;
+  std::int64_t jobs_done_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  const std::function<void()>* work_ = nullptr;
+  std::exception_ptr failure_;
+};
 
 }  // namespace
 
-// After a fork, libgomp would wait for ever for the team of the thread that forked. A new thread gets a new team.
 void with_threads(int threads, const std::function<void()>& work) {
   const auto sized = [&] {
     const TeamSize size(threads);
     work();
   };
-  if (threads == 1 || getpid() == kUnforkedProcess) {
-    sized();
+  if (threads > 1 && has_lost_its_team()) {
+    Deputy::of_this_process().run(sized);
   } else {
-    on_fresh_thread(sized);
+    sized();
   }
+}
+
+// Waking the deputy costs more than a small step does, so it takes over only once a step has needed it.
+void run_steps(std::size_t count, const std::function<void(std::size_t)>& step) {
+  std::size_t next = 0;
+  const auto finish = [&] {
+    while (next < count) step(next++);
+  };
+  if (count <= 1 || !has_lost_its_team()) return finish();
+  Deputy& deputy = Deputy::of_this_process();
+  for (const std::int64_t jobs = deputy.jobs_done(); next < count && deputy.jobs_done() == jobs;) step(next++);
+  if (next < count) deputy.run(finish);
 }
 
 // The team is always whole, because libgomp ends the threads that a smaller one leaves out.
@@ -89,12 +148,15 @@ void run_tasks(int threads, std::int64_t count, const TaskFunction& body) {
     return;
   }
   std::atomic<std::int64_t> taken = 0;
+  const auto share_out = [&] {
 #pragma omp parallel num_threads(threads)
-  {
-    const int thread = omp_get_thread_num();
-    const int team = omp_get_num_threads();
-    for (std::int64_t task = thread; task < count; task = team + taken++) body(task, thread);
-  }
+    {
+      const int thread = omp_get_thread_num();
+      const int team = omp_get_num_threads();
+      for (std::int64_t task = thread; task < count; task = team + taken++) body(task, thread);
+    }
+  };
+  with_threads(threads, std::cref(share_out));
 }
 
 }  // namespace ingot::cpu

@@ -10,11 +10,14 @@ namespace ingot::cpu {
 /// Calls `work` where it is safe to start OpenMP teams, with `threads` as their default size.
 void with_threads(int threads, const std::function<void()>& work);
 
+/// Calls `step` with 0 to `count - 1` in order. Each may call `with_threads` and `for_each_task`.
+void run_steps(std::size_t count, const std::function<void(std::size_t)>& step);
+
 using TaskFunction = std::function<void(std::int64_t task, int thread)>;
 
 void run_tasks(int threads, std::int64_t count, const TaskFunction& body);
 
-/// Calls `body(task, thread)`, which must not throw, for each task. Only inside `with_threads`.
+/// Calls `body(task, thread)`, which must not throw, for each task.
 template <class Body>
 void for_each_task(int threads, std::int64_t count, const Body& body) {
   run_tasks(threads, count, std::cref(body));  // A reference fits in a std::function with no allocation.

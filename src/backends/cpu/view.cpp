@@ -18,10 +18,35 @@ View sliced(View view, const ir::op::Slice& slice, const Bindings& bindings) {
   return view;
 }
 
+/// Rows of `kPiece` bytes to twice as many, each as two pieces that may overlap. A call of memcpy would cost more.
+template <std::int64_t kPiece>
+void copy_short_rows(const std::byte* source, std::int64_t source_stride, std::byte* target, std::int64_t target_stride,
+                     std::int64_t rows, std::int64_t bytes) {
+  for (; rows > 0; --rows, source += source_stride, target += target_stride) {
+    std::memcpy(target, source, kPiece);
+    std::memcpy(target + bytes - kPiece, source + bytes - kPiece, kPiece);
+  }
+}
+
 // Elements are moved as bytes, whatever their type.
 template <std::int64_t kBytes>
 void copy_elements(Matrix matrix, std::byte* target, std::int64_t target_stride) {
   const auto* source = static_cast<const std::byte*>(matrix.data);
+  const std::int64_t bytes = matrix.columns * kBytes;
+  if (matrix.column_stride == 1 && bytes >= 4 && bytes <= 32) {
+    const auto copy = bytes >= 16 ? copy_short_rows<16> : bytes >= 8 ? copy_short_rows<8> : copy_short_rows<4>;
+    return copy(source, matrix.row_stride * kBytes, target, target_stride * kBytes, matrix.rows, bytes);
+  }
+  // A few planes that become channels, as an image's do, make loops that are long only this way round.
+  if (matrix.row_stride == 1 && matrix.columns <= 4) {
+    for (std::int64_t column = 0; column < matrix.columns; ++column) {
+      const std::byte* from = source + column * matrix.column_stride * kBytes;
+#pragma GCC unroll 4
+      for (std::int64_t row = 0; row < matrix.rows; ++row)
+        std::memcpy(target + (row * target_stride + column) * kBytes, from + row * kBytes, kBytes);
+    }
+    return;
+  }
   for (std::int64_t row = 0; row < matrix.rows; ++row) {
     const std::byte* from = source + row * matrix.row_stride * kBytes;
     std::byte* to = target + row * target_stride * kBytes;

@@ -11,10 +11,6 @@
 namespace ingot::cpu {
 namespace {
 
-const ir::Window& window_of(const ir::Node& node) {
-  return node.is<ir::op::Conv>() ? node.as<ir::op::Conv>()->window : node.as<ir::op::WindowReduce>()->window;
-}
-
 WindowRun::Kind kind_of(const ir::Node& node) {
   if (node.is<ir::op::Conv>()) return WindowRun::Kind::weighted_sum;
   return node.as<ir::op::WindowReduce>()->reduction == ir::Reduction::max ? WindowRun::Kind::max : WindowRun::Kind::sum;
@@ -24,8 +20,8 @@ std::optional<std::size_t> packed_operand(const plan::Region& region) {
   return region.anchor->is<ir::op::Conv>() ? packable_operand(region, region.anchor->inputs[1]) : std::nullopt;
 }
 
-/// [channels, taps] to [taps, channels].
-void pack_filters(const float* filters, std::int64_t channels, std::int64_t taps, float* packed) {
+/// [channels, taps] to [taps, channels], of four bytes each.
+void pack_filters(const void* filters, std::int64_t channels, std::int64_t taps, void* packed) {
   copy_matrix({filters, taps, channels, 1, taps}, packed, channels);
 }
 
@@ -64,34 +60,19 @@ class SlidingLaunch final : public CpuLaunch {
   void compute_line(const plan::Buffers& buffers, const float* filters, std::int64_t line, Tap* taps) const {
     const WindowAxis& x = geometry_.x;
     const std::int64_t channels = geometry_.channels;
-    for (std::int64_t first = 0, end = 0; first < x.output; first = end) {
-      const Range inside = x.taps(first);
-      while (end < x.output && x.taps(end) == inside) ++end;
+    geometry_.for_each_run(line, taps, [&](const Range& pixels, std::int64_t tap_count) {
       machine_.kernels.slide(
           {.kind = kind_,
            .input = input_.in<float>(buffers),
            .input_step = x.stride * channels,
            .taps = taps,
-           .tap_count = list_taps(line, first, inside, taps),
+           .tap_count = tap_count,
            .weights = filters,
            .bias = epilogue_.bias(buffers),
-           .result = static_cast<float*>(buffers.results.front()) + (line * x.output + first) * channels,
-           .pixels = end - first,
+           .result = static_cast<float*>(buffers.results.front()) + (line * x.output + pixels.begin) * channels,
+           .pixels = pixels.end - pixels.begin,
            .channels = channels});
-    }
-  }
-
-  std::int64_t list_taps(std::int64_t line, std::int64_t position, const Range& inside, Tap* taps) const {
-    std::int64_t count = 0;
-    for (std::int64_t row = 0; row < geometry_.z.size * geometry_.y.size; ++row) {
-      const std::int64_t source = geometry_.source_line(line, row / geometry_.y.size, row % geometry_.y.size);
-      if (source < 0) continue;
-      for (std::int64_t tap = inside.begin; tap < inside.end; ++tap) {
-        taps[count++] = {(source + geometry_.x.source(position, tap)) * geometry_.channels,
-                         (row * geometry_.x.size + tap) * geometry_.channels};
-      }
-    }
-    return count;
+    });
   }
 
   const Machine& machine_;
@@ -109,11 +90,7 @@ class SlidingTactic final : public PlainTactic<SlidingLaunch> {
   using PlainTactic::PlainTactic;
 
   Tensor pack(std::size_t operand, const Tensor& weight) const override {
-    if (operand != packed_operand(region())) return weight;
-    const std::int64_t channels = region().anchor->as<ir::op::Conv>()->groups;
-    Tensor packed(DType::float32, {weight.size() / channels, channels});
-    pack_filters(weight.data<float>(), channels, weight.size() / channels, packed.data<float>());
-    return packed;
+    return operand == packed_operand(region()) ? packed_filters(weight) : weight;
   }
 };
 
@@ -130,6 +107,29 @@ Geometry::Geometry(const ir::Node& node, const ir::Window& window, const Binding
     *axes.at(axes.size() - rank + i) = {input[i + 1],      output[i + 1],       window.size[i],
                                         window.strides[i], window.dilations[i], window.before[i].evaluate(bindings)};
   }
+}
+
+std::int64_t Geometry::list_taps(std::int64_t line, std::int64_t position, const Range& inside, Tap* taps) const {
+  std::int64_t count = 0;
+  for (std::int64_t row = 0; row < z.size * y.size; ++row) {
+    const std::int64_t source = source_line(line, row / y.size, row % y.size);
+    if (source < 0) continue;
+    for (std::int64_t tap = inside.begin; tap < inside.end; ++tap) {
+      taps[count++] = {(source + x.source(position, tap)) * channels, (row * x.size + tap) * channels};
+    }
+  }
+  return count;
+}
+
+const ir::Window& window_of(const ir::Node& node) {
+  return node.is<ir::op::Conv>() ? node.as<ir::op::Conv>()->window : node.as<ir::op::WindowReduce>()->window;
+}
+
+Tensor packed_filters(const Tensor& weights) {
+  const std::int64_t channels = weights.shape().front();
+  Tensor packed(weights.type(), {weights.size() / channels, channels});
+  pack_filters(weights.data(), channels, weights.size() / channels, packed.data());
+  return packed;
 }
 
 TacticPointer make_sliding(const plan::Region& region, const Machine& machine) {

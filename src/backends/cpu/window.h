@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backends/cpu/simd/kernels.h"
 #include "ir/graph.h"
 
 namespace ingot::cpu {
@@ -56,11 +57,29 @@ struct Geometry {
     return ((line / y.output / z.output * z.input + z_source) * y.input + y_source) * x.input;
   }
 
+  /// Calls `body(pixels, tap count)` for each run of a line's pixels whose windows have the same taps, with those of
+  /// its first pixel in `taps`.
+  template <class Body>
+  void for_each_run(std::int64_t line, Tap* taps, const Body& body) const {
+    for (Range pixels; pixels.begin < x.output; pixels.begin = pixels.end) {
+      const Range inside = x.taps(pixels.begin);
+      while (pixels.end < x.output && x.taps(pixels.end) == inside) ++pixels.end;
+      body(pixels, list_taps(line, pixels.begin, inside, taps));
+    }
+  }
+  std::int64_t list_taps(std::int64_t line, std::int64_t position, const Range& inside, Tap* taps) const;
+
   std::int64_t batch = 0;
   std::int64_t channels = 0;  ///< Of the input.
   WindowAxis z;
   WindowAxis y;
   WindowAxis x;
 };
+
+/// Of a Conv or a WindowReduce.
+const ir::Window& window_of(const ir::Node& node);
+
+/// A depthwise convolution's weights as [taps, channels].
+Tensor packed_filters(const Tensor& weights);
 
 }  // namespace ingot::cpu

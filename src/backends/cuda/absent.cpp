@@ -20,4 +20,6 @@ std::shared_ptr<Backend> open_cuda_target(const std::string& /*architecture*/, c
 
 std::vector<Finding> examine_cuda() { return {{.name = "cuda back end", .detail = kCause, .remedy = kRemedy}}; }
 
+std::vector<Finding> list_gpus() { return {}; }
+
 }  // namespace ingot::plan

@@ -13,6 +13,7 @@ struct Target {
   std::string architecture() const { return "sm_" + std::to_string(capability) + (capability == 90 ? "a" : ""); }
   /// Whether a kernel can start while the one before it still runs.
   bool has_dependent_launch() const { return capability >= 90; }
+  bool has_clusters() const { return capability >= 90; }
   /// Whether it has wgmma, which later GPUs dropped again.
   bool has_warp_groups() const { return capability == 90; }
 };

@@ -6,7 +6,9 @@
 
 #include "backends/ref/ops.h"
 #include "backends/ref/window.h"
+#include "base/coded.h"
 #include "base/parallel.h"
+#include "ir/quantised.h"
 
 namespace ingot::ref {
 namespace {
@@ -131,10 +133,17 @@ Tensor convolve(const Taps& taps, std::int64_t groups, const Task& task) {
   return product.result(task.type);
 }
 
+/// A quantised contraction's operands, for the plain one.
+std::vector<Tensor> plain_operands(const Task& task) {
+  const Tensor* scales = task.operands.size() > 2 ? &task.operands[2] : nullptr;
+  return {converted(decoded(task.operands[0]), task.type), ir::expanded_weights(task.operands[1], scales, task.type)};
+}
+
 }  // namespace
 
 // By one matrix it goes in bands of rows, since widening all of a large operand or result would take too much memory.
 Tensor compute(const ir::op::MatMul& matmul, const Task& task) {
+  if (matmul.quantised) return compute(ir::op::MatMul{}, {plain_operands(task), task.type, task.shape, task.bindings});
   constexpr std::int64_t kBandElements = 1 << 26;
   const Tensor& a = task.operands[0];
   const Tensor& b = task.operands[1];
@@ -172,6 +181,10 @@ Tensor compute(const ir::op::MatMul& matmul, const Task& task) {
 }
 
 Tensor compute(const ir::op::Conv& conv, const Task& task) {
+  if (conv.quantised) {
+    return compute(ir::op::Conv{conv.window, conv.groups},
+                   {plain_operands(task), task.type, task.shape, task.bindings});
+  }
   return convolve(Taps(conv.window, task, Taps::Direction::forward), conv.groups, task);
 }
 

@@ -76,6 +76,19 @@ void map_range(Loop<T> function, DType wide, const std::vector<Tensor>& operands
   }
 }
 
+Tensor quantized(const std::vector<Tensor>& operands, const Tensor& result) {
+  parallel_ranges(result.size(), 4, [&](std::int64_t first, std::int64_t end) {
+    for (std::int64_t index = first; index < end; ++index) {
+      const float steps = operands[0].data<float>()[operands[0].size() == 1 ? 0 : index];
+      const float zero = operands[1].data<float>()[operands[1].size() == 1 ? 0 : index];
+      result.data<std::uint8_t>()[index] = result.type() == DType::uint8  ? scalar::quantize<std::uint8_t>(steps, zero)
+                                           : result.type() == DType::int8 ? scalar::quantize<std::int8_t>(steps, zero)
+                                                                          : scalar::to_e4m3(steps);
+    }
+  });
+  return result;
+}
+
 }  // namespace
 
 Tensor compute(const ir::op::Map& map, const Task& task) {
@@ -86,6 +99,7 @@ Tensor compute(const ir::op::Map& map, const Task& task) {
     operands.push_back(operand.size() == 1 ? operand : expanded(operand, task.shape));
   }
   Tensor result(map.type, task.shape);
+  if (map.function == Fn::quantize) return quantized(operands, result);
   const DType type = operands.back().type();
   const auto run = [&]<class T>(T /*tag*/, DType wide) {
     const Loop<T> function = loop_for<T>(map.function, type);

@@ -111,4 +111,6 @@ Tensor compute(const ir::op::Concat& concat, const Task& task) {
   return result;
 }
 
+Tensor compute(const ir::op::Append& /*append*/, const Task& task) { return compute(ir::op::Concat{0}, task); }
+
 }  // namespace ingot::ref

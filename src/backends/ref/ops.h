@@ -14,7 +14,7 @@ namespace ingot::ref {
 struct Task {
   std::span<const Tensor> operands;
   DType type = DType::float32;  ///< Of the first result.
-  Ints shape;                   ///< Of every result.
+  Ints shape;                   ///< Of the first result.
   const Bindings* bindings = nullptr;
 
   Ints sizes(const Shape& dims) const { return evaluate(dims, *bindings); }
@@ -30,10 +30,11 @@ Tensor compute(const ir::op::Broadcast& broadcast, const Task& task);
 Tensor compute(const ir::op::Slice& slice, const Task& task);
 Tensor compute(const ir::op::Pad& pad, const Task& task);
 Tensor compute(const ir::op::Concat& concat, const Task& task);
+Tensor compute(const ir::op::Append& append, const Task& task);
 Tensor compute(const ir::op::Gather& gather, const Task& task);
 Tensor compute(const ir::op::Scatter& scatter, const Task& task);
 std::vector<Tensor> compute(const ir::op::TopK& top_k, const Task& task);
-Tensor compute(const ir::op::Suppress& suppress, const Task& task);
+std::vector<Tensor> compute(const ir::op::NonMaxSuppression& selection, const Task& task);
 Tensor compute(const ir::op::Reduce& reduce, const Task& task);
 Tensor compute(const ir::op::ArgReduce& reduce, const Task& task);
 Tensor compute(const ir::op::Cumulative& cumulative, const Task& task);

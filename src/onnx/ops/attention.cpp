@@ -1,4 +1,5 @@
-#include "onnx/ops/common.h"
+#include "onnx/importer.h"
+#include "onnx/ops/heads.h"
 
 namespace ingot::onnx {
 namespace {
@@ -7,12 +8,7 @@ namespace {
 Value split_heads(const Node& node, Value x, std::string_view heads_attribute) {
   if (x.rank() == 4) return moved_axis(x, 1, 2);
   of_rank(x, 3, "an input that does not have rank 4");
-  const std::int64_t heads = node.positive(heads_attribute);
-  return reshape(x, {x.dim(0), x.dim(1), heads, divided(node.graph(), x.dim(2), heads, "the hidden size")});
-}
-
-Value join_heads(Value y, std::int64_t rank) {
-  return rank == 4 ? moved_axis(y, 2, 1) : reshape(y, {y.dim(0), y.dim(1), y.dim(2) * y.dim(3)});
+  return in_heads(x, node.positive(heads_attribute));
 }
 
 /// The keys or values of all steps so far, as [batch, heads, length, size].
@@ -60,17 +56,19 @@ Value score_bias(const Node& node, Value q, const Dim& keys, bool causal) {
   return visible ? select(visible, bias ? bias : zero, -kInfinity) : bias;
 }
 
-/// Each of the key and value heads, once for every query head that reads it.
-Value repeated_heads(Value x, const Dim& heads) {
-  const Dim repeats = divided(x.graph(), heads, x.dim(1), "the number of query heads");
-  const Value repeated = broadcast_to(with_axes(x, {2}), {x.dim(0), x.dim(1), repeats, x.dim(2), x.dim(3)});
-  return reshape(repeated, {x.dim(0), heads, x.dim(2), x.dim(3)});
+Value scale_of(const Node& node, const Dim& head_size) {
+  return node.has("scale") ? scalar(node.graph(), DType::float64, node.real("scale"))
+                           : map(Fn::rsqrt, {number(node.graph(), head_size, DType::float64)});
+}
+
+/// The type in which to multiply.
+DType product_type(const Node& node, Value q) {
+  return node.type("softmax_precision", DType::float32) == DType::float64 ? DType::float64 : widened(q).element();
 }
 
 /// For what ir::op::Attention lacks. Gives the result as [batch, queries, heads, size], and `qk_matmul_output`.
 std::pair<Value, Value> attend_in_steps(const Node& node, Value q, Value k, Value v, Value scale) {
-  const DType wide =
-      node.type("softmax_precision", DType::float32) == DType::float64 ? DType::float64 : widened(q).element();
+  const DType wide = product_type(node, q);
   const Dim& heads = q.dim(2);
   const Value raw = matmul(cast(moved_axis(q, 2, 1), wide), transposed_matrices(repeated_heads(cast(k, wide), heads))) *
                     cast(scale, wide);
@@ -93,8 +91,7 @@ Values scaled_attention(Node& node) {
   const Value k = with_past(node, 1, 4);
   const Value v = with_past(node, 2, 5);
   const std::int64_t rank = node.input(0).rank();
-  const Value scale = node.has("scale") ? scalar(node.graph(), DType::float64, node.real("scale"))
-                                        : map(Fn::rsqrt, {number(node.graph(), q.dim(3), DType::float64)});
+  const Value scale = scale_of(node, q.dim(3));
   const std::optional<Tensor> known_scale = node.known(scale);
   const bool is_plain = known_scale && !node.wants(3) && node.real("softcap", 0) <= 0 && v.element() == q.element() &&
                         node.type("softmax_precision", DType::float32) != DType::float64 &&
@@ -114,34 +111,61 @@ Values scaled_attention(Node& node) {
   return {join_heads(attention(q, moved_axis(k, 1, 2), moved_axis(v, 1, 2), bias, options), rank), k, v};
 }
 
+/// What the node's graph of that name, if it has one, makes of `x`. Empty if something in it was refused.
+Value modified(const Node& node, std::string_view name, Value x) {
+  if (!node.has(name)) return x;
+  const Items outputs = node.call(node.subgraph(name), {Item{x}});
+  require_count(outputs.size(), 1, fmt::format("the list of outputs of {}", name));
+  const Item& output = outputs[0];
+  if (!output) return {};
+  if (output.kind == Kind::sequence || output.table || output.elements.element() != x.element()) {
+    invalid("{} must give a tensor of {}, as it is given", name, name_of(x.element()));
+  }
+  const Item result = output.kind == Kind::unranked ? node.importer().ranked(output, Ints(4, kAnySize)) : output;
+  return of_shape(result.elements, x.shape(), fmt::format("the output of {}", name));
+}
+
+Value flex_attention(Node& node) {
+  const Value q = of_rank(node.input(0), 4, "Q");
+  const Value k = of_rank(node.input(1), 4, "K");
+  const Value v = of_rank(node.input(2), 4, "V");
+  const Value scale = scale_of(node, q.dim(3));
+  const DType wide = product_type(node, q);
+  const Dim& heads = q.dim(1);
+  const std::optional<Tensor> known_scale = node.known(scale);
+  if (known_scale && !node.has("score_mod") && !node.has("prob_mod") && wide == widened(q).element() &&
+      exact_div(heads, k.dim(1))) {
+    const Value y = attention(moved_axis(q, 1, 2), moved_axis(k, 1, 2), moved_axis(v, 1, 2), {},
+                              {.scale = float_at(*known_scale, 0)});
+    return moved_axis(y, 2, 1);
+  }
+  const Value raw =
+      matmul(cast(q, wide), transposed_matrices(repeated_heads(cast(k, wide), heads))) * cast(scale, wide);
+  const Value scores = modified(node, "score_mod", cast(raw, node.type("softmax_precision", wide)));
+  if (!scores) return {};
+  const Value weights = modified(node, "prob_mod", softmax(scores, {.axes = {3}}));
+  if (!weights) return {};
+  return cast(matmul(cast(weights, wide), repeated_heads(cast(v, wide), heads)), q.element());
+}
+
 Value rotary_embedding(Node& node) {
   const Value x = split_heads(node, node.input(0), "num_heads");
   const std::int64_t given = node.integer("rotary_embedding_dim", 0);
   const Dim width = given != 0 ? Dim(given) : x.dim(3);
   const Dim half = divided(node.graph(), width, 2, "the rotated size");
-  const bool interleaved = node.flag("interleaved");
-  const Value first = slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Value second = interleaved ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half);
-
   const auto table = [&](std::size_t index, std::string_view name) {
     const Value ids = node.optional_input(3);
-    const Value rows = ids ? gather(node.input(index), {of_rank(ids, 2, "position_ids")}, 0) : node.input(index);
-    return fitted(with_axes(of_rank(rows, 3, name), {2}), first);
+    return of_rank(ids ? gather(node.input(index), {of_rank(ids, 2, "position_ids")}, 0) : node.input(index), 3, name);
   };
   const Value cosines = table(1, "cos_cache, at the positions,");
   const Value sines = table(2, "sin_cache, at the positions,");
-  const Value real = cosines * first - sines * second;
-  const Value imaginary = sines * first + cosines * second;
-  const Value rotated =
-      interleaved ? ir::concat({with_axes(real, {4}), with_axes(imaginary, {4})}, 4) : ir::concat({real, imaginary}, 3);
-  const Value y =
-      ir::concat({reshape(rotated, joined({dims_of(x, 0, 3), {width}})), slice(x, 3, width, x.dim(3) - width)}, 3);
-  return join_heads(y, node.input(0).rank());
+  return join_heads(rotated(x, half, cosines, sines, node.flag("interleaved")), node.input(0).rank());
 }
 
 // clang-format off
 constexpr std::array kOperators{
     Operator{"Attention", 23, scaled_attention},
+    Operator{"FlexAttention", 1, flex_attention, "ai.onnx.preview"},
     Operator{"RotaryEmbedding", 23, rotary_embedding},
 };
 // clang-format on

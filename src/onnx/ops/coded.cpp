@@ -8,7 +8,6 @@
 namespace ingot::onnx {
 namespace {
 
-Value byte_of(Value x) { return cast(cast(x, DType::uint8), DType::int32); }
 Value from_byte(Value byte, DType type) { return cast(cast(byte, DType::uint8), type); }
 Value is_nan(Value x) { return map(Fn::is_nan, {x}); }
 Value low_bits(Value x, int count) { return map(Fn::bit_and, {x, std::ldexp(1, count) - 1}); }
@@ -118,14 +117,6 @@ Value float_of_bits(Value bits, DType type) {
 }
 
 }  // namespace
-
-Value decoded(Value x) {
-  const DType type = x.element();
-  if (!is_coded(type)) return x;
-  if (coded_float(type)) return gather(constant(x.graph(), decoding_table(type)), {byte_of(x)}, 0);
-  const int least = coded_range(type).first;
-  return low_bits(byte_of(x) - least, bits_of(type)) + least;
-}
 
 Value encoded(Value x, DType type, const Node& node) {
   x = decoded(x);

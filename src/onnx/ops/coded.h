@@ -1,12 +1,12 @@
 // Between numbers and their bits, in plain arithmetic that every back end has.
 #pragma once
 
+#include "ir/quantised.h"
 #include "onnx/ops/common.h"
 
 namespace ingot::onnx {
 
-/// The numbers that a value of a coded type stands for, as float32 or int32. Any other value is returned.
-Value decoded(Value x);
+using ir::decoded;
 
 /// As Cast, to any type of numbers. `node` has the attributes `saturate` and `round_mode`, or leaves them out.
 Value encoded(Value x, DType type, const Node& node);

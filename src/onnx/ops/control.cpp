@@ -4,6 +4,7 @@
 #include "onnx/importer.h"
 #include "onnx/nesting.h"
 #include "onnx/ops/common.h"
+#include "onnx/ops/stack.h"
 
 namespace ingot::onnx {
 namespace {
@@ -72,76 +73,70 @@ Ints list_for(const Node& node, std::string_view name, std::size_t count) {
   return list;
 }
 
-/// Runs a Scan's body `steps` times, along the first axes of `scanned`.
-Items scan_along(const Node& node, Items states, const Values& scanned, const Ints& backward, const Dim& steps) {
-  Importer& importer = node.importer();
+/// Runs a Scan's body `steps` times.
+Items scan_along(const Node& node, Items states, const std::vector<Stack>& scanned, const Ints& backward,
+                 const Dim& steps) {
   const GraphProto& body = node.subgraph("body");
   const std::size_t count = states.size();
   const Repetition repetition{.most = number(node.graph(), steps), .states = std::move(states), .identity = &body};
-  return repeat(importer, repetition, [&](Value step, Items inputs) {
+  return repeat(node.importer(), repetition, [&](Value step, Items inputs) {
     for (std::size_t i = 0; i < scanned.size(); ++i) {
-      const Value position = backward[i] != 0 ? number(node.graph(), steps - 1) - step : step;
-      inputs.push_back({gather(importer.local(scanned[i]), {position}, 0)});
+      inputs.push_back(scanned[i].at(backward[i] != 0 ? number(node.graph(), steps - 1) - step : step));
     }
     const Items outputs = node.call(body, inputs);
     return Pass{.states = part_of(outputs, 0, count), .collected = part_of(outputs, count, outputs.size())};
   });
 }
 
-Value collected_tensor(const Item& item) {
-  if (item.kind != Kind::tensor) unsupported("an output whose rank is known only at run time cannot be rearranged");
-  return item.elements;
-}
-
 /// In opset 8 everything has a batch axis first, and each of the batch has its own length.
-Items scan_batch(const Node& node, const Values& inputs, std::size_t states) {
+Items scan_batch(const Node& node, const Items& inputs, std::size_t states) {
   const Value lengths = node.optional_input(0);
   const Ints backward = list_for(node, "directions", inputs.size() - states);
-  const Dim batch = of_least_rank(inputs.back(), 2, "a scanned input").dim(0);
-  const Dim longest = inputs.back().dim(1);
+  std::vector<Stack> batches;
+  for (const Item& input : inputs) batches.emplace_back(node, input, 0);
+  const Dim longest = Stack(node, inputs.back(), 1).length();
   Importer& importer = node.importer();
-  return repeat(importer, {.most = number(node.graph(), batch)}, [&](Value index, const Items& /*states*/) {
-    const auto own = [&](Value x) { return gather(importer.local(x), {index}, 0); };
-    const Dim steps = lengths ? node.size(own(lengths)) : longest;
-    Items first;
-    Values scanned;
-    for (const Value x : std::span(inputs).first(states)) first.push_back({own(x)});
-    for (const Value x : std::span(inputs).subspan(states)) scanned.push_back(slice(own(x), 0, 0, steps));
-    Items results = scan_along(node, first, scanned, backward, steps);
-    if (results.empty()) return Pass{.collected = {Item{}}};
-    for (Item& result : std::span(results).subspan(states)) {
-      result = {pad_axis(collected_tensor(result), 0, 0, longest - steps, 0)};
-    }
-    return Pass{.collected = results};
-  });
+  return repeat(
+      importer, {.most = number(node.graph(), batches.back().length())}, [&](Value index, const Items& /*states*/) {
+        const Dim steps = lengths ? node.size(gather(importer.local(lengths), {index}, 0)) : longest;
+        node.graph().require(steps, Check::Relation::at_most, longest, "sequence_lens must be within the scanned axis");
+        Items first;
+        std::vector<Stack> scanned;
+        for (const Stack& batch : std::span(batches).first(states)) first.push_back(batch.at(index));
+        for (const Stack& batch : std::span(batches).subspan(states)) scanned.emplace_back(node, batch.at(index), 0);
+        Items results = scan_along(node, first, scanned, backward, steps);
+        if (results.empty()) return Pass{.collected = {Item{}}};
+        for (Item& result : std::span(results).subspan(states))
+          result = Stack(node, result, 0).padded(longest - steps).on_axis(0);
+        return Pass{.collected = results};
+      });
 }
 
 Items scan(Node& node) {
-  const std::size_t first = node.opset() < 9 ? 1 : 0;
-  const std::size_t given = node.items(first).size();
+  const bool has_batch = node.opset() < 9;
+  const Items inputs = node.items(has_batch ? 1 : 0);
   const auto count = static_cast<std::size_t>(node.positive("num_scan_inputs"));
-  if (count > given) invalid("num_scan_inputs is {}, but it has only {} inputs", count, given);
-  const std::size_t states = given - count;
+  if (count > inputs.size()) invalid("num_scan_inputs is {}, but it has only {} inputs", count, inputs.size());
+  const std::size_t states = inputs.size() - count;
   const std::size_t outputs = node.subgraph("body").outputs.size();
   if (outputs < states) invalid("its body must give {} states", states);
+  if (has_batch) return scan_batch(node, inputs, states);
 
-  Values scanned;
-  for (std::size_t i = first == 1 ? 0 : states; i < given; ++i) scanned.push_back(node.input(first + i));
-  if (first == 1) return scan_batch(node, scanned, states);
   const Ints input_axes = list_for(node, "scan_input_axes", count);
+  std::vector<Stack> scanned;
   for (std::size_t i = 0; i < count; ++i) {
-    scanned[i] = moved_axis(scanned[i], input_axes[i], 0);
-    node.graph().require(scanned[i].dim(0), Check::Relation::equal, scanned[0].dim(0),
+    scanned.emplace_back(node, inputs[states + i], input_axes[i]);
+    node.graph().require(scanned[i].length(), Check::Relation::equal, scanned[0].length(),
                          "the scanned inputs must have one length");
   }
   const Ints output_axes = list_for(node, "scan_output_axes", outputs - states);
   const Ints prepends = list_for(node, "scan_output_directions", outputs - states);
-  Items results = scan_along(node, part_of(node.items(), 0, states), scanned,
-                             list_for(node, "scan_input_directions", count), scanned[0].dim(0));
+  Items results = scan_along(node, part_of(inputs, 0, states), scanned, list_for(node, "scan_input_directions", count),
+                             scanned[0].length());
   for (std::size_t i = 0; states + i < results.size(); ++i) {
-    Item& result = results[states + i];
-    if (prepends[i] != 0) result = {reversed(collected_tensor(result), 0)};
-    if (output_axes[i] != 0) result = {moved_axis(collected_tensor(result), 0, output_axes[i])};
+    if (prepends[i] == 0 && output_axes[i] == 0) continue;
+    const Stack collected(node, results[states + i], 0);
+    results[states + i] = (prepends[i] != 0 ? collected.backward() : collected).on_axis(output_axes[i]);
   }
   return results;
 }

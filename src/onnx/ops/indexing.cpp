@@ -35,6 +35,9 @@ Value scatter_by(const Node& node, const Values& indices) {
   const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "min", "max"});
   const Fn combine = ir::function_named(reduction).value_or(Fn::identity);
   const Value data = node.input(0);
+  // Nothing runs for an empty result, so nothing else would look at the indices.
+  node.graph().require(min(node.input(2).size(), 1), Check::Relation::at_most, data.size(),
+                       "every index is out of range for empty data, so there must be no updates");
   if (data.element() != DType::boolean || combine == Fn::identity) {
     return scatter(data, node.input(2), indices, {.combine = combine});
   }

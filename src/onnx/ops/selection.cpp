@@ -4,9 +4,6 @@
 namespace ingot::onnx {
 namespace {
 
-/// Unique sorts once for each element of a slice.
-constexpr std::int64_t kMaxSliceSize = 256;
-
 Values top(Node& node) {
   const Value x = node.input(0);
   const std::int64_t axis = node.axis("axis", -1);
@@ -19,13 +16,8 @@ Values top(Node& node) {
 
 /// Where a boolean vector is true.
 Value true_positions(const Node& node, Value mask) {
-  ir::Graph& graph = node.graph();
-  const Dim& length = mask.dim(0);
-  const Value ones = cast(mask, DType::int64);
-  const Dim count = node.size(reduce(ones, Reduction::sum, {0}), {.usual = length.usual(), .most = length.most()});
-  // The false positions all go to one spare place at the end.
-  const Value places = select(mask, cumulative(ones, {}) - 1, number(graph, count));
-  return slice(scatter(filled(graph, DType::int64, {count + 1}, 0), iota(graph, length), {places}, {}), 0, 0, count);
+  const Values found = node.graph().add(ir::op::TruePositions{}, {mask});
+  return slice(found[1], 0, 0, node.count(found[0], mask.dim(0)));
 }
 
 Value non_zero(Node& node) {
@@ -53,17 +45,6 @@ Value box_corners(const Node& node) {
   return ir::concat({min(first, second), max(first, second)}, 2);
 }
 
-/// How many of the best boxes must be looked at, to have all the candidates of each row. In a detector with thousands
-/// of boxes they are few. It is rounded up, so that few different sizes are met.
-Dim boxes_to_sort(const Node& node, Value is_candidate) {
-  constexpr std::int64_t kRounding = 256;
-  const Dim& all = is_candidate.dim(1);
-  if (!node.optional_input(4) || all.usual() <= 8 * kRounding) return all;
-  const Value most = reduce(reduce(cast(is_candidate, DType::int64), Reduction::sum, {1}), Reduction::max, {0});
-  const Value rounded = (max(most, 0) + (kRounding - 1)) / kRounding * kRounding;
-  return min(node.size(rounded, {.usual = kRounding}), all);
-}
-
 Value non_max_suppression(Node& node) {
   ir::Graph& graph = node.graph();
   const auto setting = [&](std::size_t index, DType type, double otherwise) {
@@ -73,41 +54,56 @@ Value non_max_suppression(Node& node) {
   const Value corners = box_corners(node);
   const Dim& batch = corners.dim(0);
   const Dim classes = of_rank(node.input(1), 3, "scores").dim(1);
-  const Dim groups = batch * classes;
-  const Value given = of_shape(node.input(1), {batch, classes, corners.dim(1)}, "scores");
-  const Value scores = reshape(cast(given, DType::float32), {groups, corners.dim(1)});
-  const auto is_candidate = [&](Value score) {
-    return node.optional_input(4) ? less(setting(4, DType::float32, 0), score)
-                                  : filled(graph, DType::boolean, score.shape(), 1);
-  };
+  const Dim& boxes = corners.dim(1);
+  const Value scores = cast(of_shape(node.input(1), {batch, classes, boxes}, "scores"), DType::float32);
+  const Value limit = setting(2, DType::int64, 0);
+  const std::optional<Dim> known_limit = node.known_dim(limit);
+  const Dim most = known_limit ? min(max(*known_limit, 0), boxes) : boxes;
+  Values operands{corners, scores, setting(3, DType::float32, 0), limit};
+  if (node.optional_input(4)) operands.push_back(setting(4, DType::float32, 0));
 
-  const Dim count = boxes_to_sort(node, is_candidate(scores));
-  const auto [best, order] = top_k(select(is_candidate(scores), scores, -kInfinity), {.axis = 1, .count = count});
+  const Values selected = graph.add(ir::op::NonMaxSuppression{most}, operands);
+  const Value kept = with_axes(slice(selected[1], 0, 0, node.count(selected[0], selected[1].dim(0))), {1});
+  const Value group = kept / number(graph, max(boxes, 1));
   const Value per_image = number(graph, max(classes, 1));
-  const Value boxes = gather(corners, {positions(graph, groups, 0, 2) / per_image, order}, 0);
-  const Value is_kept = graph.add(ir::op::Suppress{}, {of_shape(boxes, {groups, count, 4}, "boxes"), is_candidate(best),
-                                                       setting(3, DType::float32, 0), setting(2, DType::int64, 0)})[0];
-
-  const Value kept = with_axes(true_positions(node, flattened(is_kept)), {1});
-  const Value group = kept / number(graph, max(count, 1));
-  return ir::concat({group / per_image, mod(group, per_image), gather(flattened(order), {kept}, 0)}, 1);
+  return ir::concat({group / per_image, mod(group, per_image), mod(kept, number(graph, max(boxes, 1)))}, 1);
 }
 
 /// The order that sorts a vector, keeping equal elements in theirs.
 Value sorting_order(Value vector) { return top_k(vector, {.count = vector.dim(0), .largest = false}).second; }
 
-Value lexicographic_order(Value rows) {
-  const std::int64_t width = fixed(rows.dim(1), "the size of a slice");
-  if (width > kMaxSliceSize) unsupported("slices of more than {} elements are not supported", kMaxSliceSize);
-  Value order = iota(rows.graph(), rows.dim(0));
-  for (std::int64_t column = width - 1; column >= 0; --column) {
-    order = gather(order, {sorting_order(gather(take(rows, 1, column), {order}, 0))}, 0);
-  }
-  return order;
-}
-
 /// result[order[i]] = values[i]
 Value unsorted(Value values, Value order) { return scatter(values, values, {order}, {}); }
+
+/// For each row of a matrix, taken in that order, whether it differs from the one before.
+Value run_starts(Value rows, Value order) {
+  const Value place = iota(rows.graph(), rows.dim(0));
+  const Value previous = gather(order, {max(place - 1, 0)}, 0);
+  const Value differs = negation(equal(gather(rows, {order}, 0), gather(rows, {previous}, 0)));
+  const Value any_differs = less(0, flattened(reduce(cast(differs, DType::int32), Reduction::max, {1})));
+  return map(Fn::bit_or, {any_differs, equal(place, 0)});
+}
+
+/// For each row, in its own place, the number of the run that it is in.
+Value run_numbers(Value starts_run, Value order) {
+  return unsorted(cumulative(cast(starts_run, DType::int64), {}) - 1, order);
+}
+
+// Each round replaces the elements by their ranks among all, and then makes one key of every two neighbours.
+Value lexicographic_order(Value rows) {
+  ir::Graph& graph = rows.graph();
+  const Dim count = rows.dim(0);
+  std::int64_t width = fixed(rows.dim(1), "the size of a slice");
+  if (width == 0) return iota(graph, count);
+  for (; width > 1; width = (width + 1) / 2) {
+    const Value order = sorting_order(flattened(rows));
+    const Value ranks = run_numbers(run_starts(reshape(rows, {rows.size(), 1}), order), order);
+    const Value pairs =
+        reshape(pad_axis(reshape(ranks, rows.shape()), 1, 0, width % 2, 0), {count, (width + 1) / 2, 2});
+    rows = take(pairs, 2, 0) * number(graph, rows.size()) + take(pairs, 2, 1);
+  }
+  return sorting_order(flattened(rows));
+}
 
 Values unique(Node& node) {
   ir::Graph& graph = node.graph();
@@ -118,14 +114,11 @@ Values unique(Node& node) {
   const Value rows = reshape(slices, {count, product(dims_of(slices, 1))});
 
   const Value order = lexicographic_order(rows);
-  const Value place = iota(graph, count);
-  const Value previous = gather(order, {max(place - 1, 0)}, 0);
-  const Value is_same = reduce(equal(gather(rows, {order}, 0), gather(rows, {previous}, 0)), Reduction::min, {1});
-  const Value starts_run = negation(both(flattened(is_same), less(0, place)));
+  const Value starts_run = run_starts(rows, order);
   const Value starts = true_positions(node, starts_run);
 
   Value firsts = gather(order, {starts}, 0);
-  Value inverse = unsorted(cumulative(cast(starts_run, DType::int64), {}) - 1, order);
+  Value inverse = run_numbers(starts_run, order);
   Value counts = pad_axis(starts, 0, -1, 1, number(graph, count)) - starts;
   if (!node.flag("sorted", true)) {
     const Value appearance = sorting_order(firsts);

@@ -132,11 +132,8 @@ Items erase(Node& node) {
     return {sequence};
   }
   sequence = unlisted(sequence);
-  const Value table = std::exchange(sequence.table, {});
   const Dim before = place(node, position);
-  Item rest = chained({part_of(node, sequence, 0, before), part_of(node, sequence, before + 1, length_of(sequence))});
-  rest.table = table;
-  return {rest};
+  return {chained({part_of(node, sequence, 0, before), part_of(node, sequence, before + 1, length_of(sequence))})};
 }
 
 /// For each of a sequence's `count` elements, where it is in the tensor that joins the sequence along some axis.
@@ -223,15 +220,19 @@ Item join_unlisted(const Node& node, const Item& sequence, bool adds_axis) {
   const Value column = iota(graph, shapes.dim(1));
   const Value is_free = adds_axis ? less(column, 0) : both(equal(column, axis), less_equal(0, shapes));
   const Value misfits = total(cast(both(negation(equal(shapes, first)), negation(is_free)), DType::int64));
-  node.importer().require(both(equal(misfits, 0), both(less_equal(0, axis), less(axis, rank))),
-                          "the tensors must have the axis, and the same sizes on all others");
+  const Value has_axis = both(less_equal(0, axis), less(axis, rank));
+  node.importer().require(has_axis, fmt::format("axis {} must be in range for the tensors' rank", given));
+  node.importer().require(equal(misfits, 0),
+                          adds_axis ? "the tensors must have the same sizes"
+                                    : fmt::format("the tensors must have the same sizes on all axes but {}", given));
 
   const Value length = adds_axis ? number(graph, count) : total(select(is_free, shapes, 0));
   const Value others = adds_axis ? select(less(column, axis), first, pad_axis(first, 0, 1, -1, 0)) : first;
   Item joined{sequence.elements, Kind::unranked, {}, sequence.table};
   if (given != 0) {
     const Value rows = reshape(reduce(select(less(column, axis), first, 1), Reduction::product, {0}), {});
-    const Value places = joined_positions(shapes, joined.elements.size(), rows);
+    // This may run before the checks are tested, and must not fail in their place.
+    const Value places = clamped_index(joined_positions(shapes, joined.elements.size(), rows), joined.elements.size());
     joined.elements = scatter(joined.elements, joined.elements, {places}, {});
   }
   joined.shapes = slice(select(equal(column, axis), length, others), 0, 0, node.size(rank));

@@ -28,7 +28,17 @@ Shape target_at_run_time(const Node& node, Value x, Values target, bool zero_cop
   return shape;
 }
 
-// Only a constant 0 copies a dimension. A dynamic one that is 0 comes from an empty tensor, and means itself.
+/// Whether `size` depends on a symbol that the shape of `x` lacks.
+bool is_foreign(const Dim& size, Value x) {
+  std::vector<Symbol> symbols;
+  for (const Dim& dim : x.shape()) dim.collect_symbols(symbols);
+  const std::size_t own = symbols.size();
+  size.collect_symbols(symbols);
+  return symbols.size() > own;
+}
+
+// A size that follows from the dimensions of `x` is 0 when `x` is empty, and then means itself. That keeps the shapes
+// of exported models plain.
 Shape known_target(Value x, Shape target, bool zero_copies) {
   const std::string given = to_string(target);
   Dim rest = 1;
@@ -39,6 +49,9 @@ Shape known_target(Value x, Shape target, bool zero_copies) {
         invalid("cannot reshape {} to {}: there is no axis {} to copy", to_string(x.shape()), given, i);
       }
       target[i] = x.dim(i);
+    } else if (zero_copies && i < x.rank() && target[i].least() <= 0 && is_foreign(target[i], x)) {
+      x.graph().require(0, Check::Relation::at_most, target[i], "a size that is not a constant must not be negative");
+      target[i] = max(target[i], (1 - min(target[i], 1)) * x.dim(i));
     }
     if (target[i] != -1) {
       rest = rest * target[i];

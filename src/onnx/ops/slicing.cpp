@@ -56,17 +56,55 @@ Value slice_axes(Node& node) {
   return x;
 }
 
-/// Pads with the axis's own elements. What a negative amount crops is not among them.
-Value extend_axis(Value x, std::int64_t axis, const Dim& before, const Dim& after, std::string_view mode) {
+/// An axis of `length` elements, of which those from `first` on are that of `x`, and the others follow from them.
+Value extend_axis(Value x, std::int64_t axis, const Dim& first, const Dim& length, std::string_view mode) {
   ir::Graph& graph = x.graph();
-  x = pad_axis(x, axis, min(before, 0), min(after, 0), 0);
-  const Dim& length = x.dim(axis);
-  const Dim padded = max(before, 0) + length + max(after, 0);
-  if (padded == length) return x;
-  const Value index = iota(graph, padded) - number(graph, max(before, 0));
-  if (mode == "edge") return gather(x, {clamped_index(index, length)}, axis);
-  if (mode == "wrap") return gather(x, {mod(index, number(graph, length))}, axis);
-  return gather(x, {reflected_index(index, length, false)}, axis);
+  const Dim& own = x.dim(axis);
+  if (length == own) return x;
+  const Value index = iota(graph, length) - number(graph, first);
+  if (mode == "edge") return gather(x, {clamped_index(index, own)}, axis);
+  if (mode == "wrap") return gather(x, {mod(index, number(graph, own))}, axis);
+  return gather(x, {reflected_index(index, own, false)}, axis);
+}
+
+/// What Pad does to each axis: it crops, and places what is left at `first` among `lengths` elements.
+struct Margins {
+  ir::op::Slice crop;
+  Shape first;
+  Shape lengths;
+};
+
+// The length is read as a symbol. As sums of the amounts, the lengths would have a product exponential in the rank.
+void read_margins(const Node& node, Margins& margins, std::int64_t axis, Value before, Value after) {
+  const Dim own = margins.lengths[axis];
+  const Dim lead = node.size(before, {.least = -kBeyondAnyAxis, .usual = 0, .most = kBeyondAnyAxis});
+  const Dim length = node.size(cast(before, DType::int64) + number(node.graph(), own) + cast(after, DType::int64),
+                               {.usual = own.usual()});
+  const Dim start = min(max(-lead, 0), own);
+  margins.crop.starts[axis] = start;
+  margins.crop.shape[axis] = max(min(length - lead, own) - start, 0);
+  margins.first[axis] = min(max(lead, 0), length);
+  margins.lengths[axis] = length;
+}
+
+Value with_margins(Value x, const Margins& margins, std::string_view mode, Value filling) {
+  if (margins.lengths == x.shape()) return x;
+  x = slice(x, margins.crop);
+  Shape after;
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    after.push_back(margins.lengths[axis] - margins.first[axis] - x.dim(axis));
+    x.graph().require(0, Check::Relation::at_most, after.back(), "what is kept must fit the result");
+    if (!filling) x = extend_axis(x, axis, margins.first[axis], margins.lengths[axis], mode);
+  }
+  return filling ? x.graph().add(ir::op::Pad{margins.first, after}, {x, filling})[0] : x;
+}
+
+/// Empty unless the mode is "constant".
+Value filling_of(const Node& node, std::string_view mode) {
+  if (mode != "constant") return {};
+  const Value given = node.optional_input(2);
+  return given && given.size() != 0 ? reshape(given, {})
+                                    : scalar(node.graph(), node.input(0).element(), node.real("value", 0));
 }
 
 Value pad_axes(Node& node) {
@@ -75,20 +113,31 @@ Value pad_axes(Node& node) {
   const Axes axes = resolve_axes(node.attribute_or_input("axes", 3).value_or(ir::axes_from(0, x.rank())), x.rank());
   const Values pads = list(node, "pads", 1);
   require_count(pads.size(), 2 * axes.size(), "pads");
-  const SizeRange any{.least = -kBeyondAnyAxis, .usual = 0, .most = kBeyondAnyAxis};
+  const Value filling = filling_of(node, mode);
+  const SizeRange any{.least = -kBeyondAnyAxis};
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
+  std::vector<std::size_t> from_data;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    before[axes[i]] = node.size(pads[i], any);
-    after[axes[i]] = node.size(pads[axes.size() + i], any);
+    if (node.known_dim(pads[i]) && node.known_dim(pads[axes.size() + i])) {
+      before[axes[i]] = node.size(pads[i], any);
+      after[axes[i]] = node.size(pads[axes.size() + i], any);
+    } else {
+      from_data.push_back(i);
+    }
   }
-  if (mode == "constant") {
-    const Value filling = node.optional_input(2);
-    return pad(x, before, after,
-               filling && filling.size() != 0 ? ir::Operand(filling) : ir::Operand(node.real("value", 0)));
+  if (filling) {
+    x = pad(x, before, after, filling);
+  } else {
+    for (const std::int64_t axis : axes) {
+      x = pad_axis(x, axis, min(before[axis], 0), min(after[axis], 0), 0);
+      const Dim first = max(before[axis], 0);
+      x = extend_axis(x, axis, first, first + x.dim(axis) + max(after[axis], 0), mode);
+    }
   }
-  for (const std::int64_t axis : axes) x = extend_axis(x, axis, before[axis], after[axis], mode);
-  return x;
+  Margins margins{{Shape(x.rank(), 0), Ints(x.rank(), 1), x.shape()}, Shape(x.rank(), 0), x.shape()};
+  for (const std::size_t i : from_data) read_margins(node, margins, axes[i], pads[i], pads[axes.size() + i]);
+  return with_margins(x, margins, mode, filling);
 }
 
 Value center_crop_pad(Node& node) {

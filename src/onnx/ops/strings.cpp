@@ -1,7 +1,5 @@
 #include "onnx/ops/strings.h"
 
-#include <map>
-
 #include <algorithm>
 
 #include "base/regex.h"
@@ -59,25 +57,6 @@ Item strings_input(const Node& node, std::size_t index) {
   const Item input = node.ranked_item(index);
   if (!input.table) invalid("input {} is {}, but must hold strings", index, name_of(input.elements.element()));
   return input;
-}
-
-Items in_one_table(Items strings) {
-  Dim width = 0;
-  for (const Item& item : strings) width = max(width, item.table.dim(1));
-  Values tables;
-  Dim rows = 0;
-  std::map<std::size_t, Dim> starts;
-  for (Item& item : strings) {
-    const Value table = item.table;
-    const auto [start, is_new] = starts.try_emplace(table.id(), rows);
-    if (start->second != 0) item.elements = item.elements + number(table.graph(), start->second);
-    if (!is_new) continue;
-    tables.push_back(reshape(pad_axis(table, 1, 0, width - table.dim(1), 0), {table.dim(0), width}));
-    rows = rows + table.dim(0);
-  }
-  const Value table = concat(tables, 0);
-  for (Item& item : strings) item.table = table;
-  return strings;
 }
 
 Items concatenation(Node& node) {

@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <optional>
+#include <set>
 #include <thread>
 
 #include "backends/harness.h"
@@ -42,8 +44,17 @@ void expect_float32_cases_agree() {
   for (const Case& test : all_cases()) {
     if (test.type != DType::float32) continue;
     const Model model = test.model();
-    EXPECT_EQ(fault_in(*engine_for(test, "cpu"), model, runs_of(model)), "")
-        << test.name << " on " << cpu_description();
+    const auto runs = runs_of(model);
+    const auto expect_agrees = [&](const runtime::Engine& engine, const std::string& forced) {
+      EXPECT_EQ(fault_in(engine, model, runs), "")
+          << test.name << " on " << cpu_description() << ", forced: " << forced;
+    };
+    // A processor that has VNNI must also try what the others run.
+    if (test.name.find("quantised") != std::string::npos) {
+      for_each_tactic(test, "cpu", expect_agrees);
+    } else {
+      expect_agrees(*engine_for(test, "cpu"), "none");
+    }
   }
 }
 
@@ -119,6 +130,25 @@ TEST(Cpu, AForkedChildRunsOldEnginesAndNewOnes) {
     EXPECT_TRUE(holds_in_child([&] { return fault_in(engine, model, runs).empty(); })) << forced;
   });
   EXPECT_TRUE(holds_in_child(all_tactics_agree));
+}
+
+TEST(Cpu, AForkedChildKeepsItsThreadsAndMayForkAgain) {
+  const ThreadCount count(2);
+  const Case test = case_named("block_residual_float32");
+  const Model model = test.model();
+  const auto runs = runs_of(model);
+  const auto threads = [] {
+    const std::filesystem::directory_iterator tasks("/proc/self/task");
+    return std::set<std::filesystem::path>(begin(tasks), end(tasks));
+  };
+  for_each_tactic(test, "cpu", [&](const runtime::Engine& engine, const std::string& forced) {
+    const auto agrees = [&] { return fault_in(engine, model, runs).empty(); };
+    EXPECT_TRUE(holds_in_child([&] {
+      const bool agreed = agrees();
+      const auto started = threads();
+      return agreed && started.size() > 1 && agrees() && threads() == started && holds_in_child(agrees);
+    })) << forced;
+  });
 }
 
 TEST(Cpu, IsFoundWithItsVersionAndPath) {

@@ -22,6 +22,8 @@ MODULES = {
     "mask_rcnn": "vision",
     "ssd": "vision",
 }
+# Those that have a test of their own.
+OTHERS = {"flan_t5": "text"}
 ONLY_SEEDED = ("mask_rcnn", "ssd")
 
 
@@ -31,7 +33,7 @@ def exported(name, weights, scratch):
     folder = root / f"{name}-{weights}"
     if not folder.exists():
         root.mkdir(parents=True, exist_ok=True)
-        export = getattr(importlib.import_module(f"real_models.{MODULES[name]}"), name)
+        export = getattr(importlib.import_module(f"real_models.{(MODULES | OTHERS)[name]}"), name)
         with tempfile.TemporaryDirectory(dir=root) as unfinished:
             files = Path(unfinished, "files")
             files.mkdir()

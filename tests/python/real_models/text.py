@@ -26,3 +26,9 @@ def t5(folder, trained):
     export.write(folder / "encoder.onnx", model, lambda **inputs: model.encoder(**inputs)[:1], source, ["encoded"])
     past = export.past_inputs(model.config.num_decoder_layers, model.config.num_heads, model.config.d_kv)
     export.write_decoder(folder / "decoder.onnx", model, past, attention_mask=source["attention_mask"])
+
+
+def flan_t5(folder, trained):
+    model = export.load(transformers.T5EncoderModel, "google/flan-t5-small", trained, num_layers=SEEDED_LAYERS)
+    source = {"input_ids": tokens(7, "source"), "attention_mask": tokens(7, "source")}
+    export.write(folder / "encoder.onnx", model, lambda **inputs: model(**inputs)[:1], source, ["encoded"])

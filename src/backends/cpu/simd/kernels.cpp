@@ -1,12 +1,13 @@
 // Highway includes this file once for each instruction set, and with it the headers named -inl.h.
 #include "backends/cpu/simd/kernels.h"
 
-// The kernels keep vectors in arrays, which needs a length that is known when they are compiled.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "backends/cpu/simd/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/simd/compressed-inl.h"
+#include "backends/cpu/simd/convert-inl.h"
 #include "backends/cpu/simd/product-inl.h"
 #include "backends/cpu/simd/rows-inl.h"
 #include "backends/cpu/simd/window-inl.h"
@@ -18,8 +19,13 @@ Kernels make_kernels() {
           .lanes = kLanes,
           .tile_rows = kTileRows,
           .panel_width = kPanelWidth,
+          .few_rows = kFewRows,
           .find_map = find_map,
+          .find_cast = find_cast,
+          .find_quantize = find_quantize,
           .multiply = multiply,
+          .expand = expand,
+          .multiply_few_rows = multiply_few_rows,
           .softmax = softmax,
           .norm = norm,
           .reduce_columns = reduce_columns,

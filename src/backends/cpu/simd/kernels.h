@@ -27,6 +27,17 @@ struct Product {
   const float* next_right = nullptr;  ///< The panels to bring into the cache meanwhile, or null.
 };
 
+/// Rows of a panel as codes, with a row of scales for each `block` of them. With 4 bits, a row's first half is in the
+/// low bits of its bytes.
+struct CompressedPanel {
+  const std::int8_t* codes = nullptr;
+  int bits = 8;
+  const float* scales = nullptr;
+  std::int64_t block = 1;
+  std::int64_t start = 0;
+  std::int64_t depth = 0;
+};
+
 /// The softmax of `scale * input + bias`. The result may be the input.
 struct SoftmaxRow {
   const float* input = nullptr;
@@ -73,10 +84,17 @@ struct Kernels {
   /// The part of a product that is held in registers.
   std::int64_t tile_rows = 0;
   std::int64_t panel_width = 0;
+  /// Up to here `multiply_few_rows` is faster than `expand` and `multiply`.
+  std::int64_t few_rows = 0;
 
   /// Null for a function that has no vector form.
   MapKernel (*find_map)(ir::Fn function) = nullptr;
+  MapKernel (*find_cast)(DType from, DType to) = nullptr;
+  MapKernel (*find_quantize)(DType to) = nullptr;
   void (*multiply)(const Product& product) = nullptr;
+  void (*expand)(const CompressedPanel& panel, float* target) = nullptr;
+  /// By `panel`, which takes the place of the product's right operand.
+  void (*multiply_few_rows)(const Product& product, const CompressedPanel& panel) = nullptr;
   /// False if the results are NaN.
   bool (*softmax)(const SoftmaxRow& row) = nullptr;
   void (*norm)(const NormRow& row) = nullptr;

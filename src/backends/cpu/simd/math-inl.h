@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <limits>
 
 HWY_BEFORE_NAMESPACE();
@@ -31,6 +32,15 @@ struct Whole {
   static HWY_INLINE Vector load(const float* source) { return hn::LoadU(kFloats, source); }
   static HWY_INLINE void store(Vector x, float* target) { hn::StoreU(x, kFloats, target); }
   static HWY_INLINE Vector padded(Vector x, float /*filling*/) { return x; }
+
+  template <class Tag>
+  static HWY_INLINE hn::Vec<Tag> load(Tag tag, const hn::TFromD<Tag>* source) {
+    return hn::LoadU(tag, source);
+  }
+  template <class Tag>
+  static HWY_INLINE void store(Tag tag, hn::Vec<Tag> x, hn::TFromD<Tag>* target) {
+    hn::StoreU(x, tag, target);
+  }
 };
 
 /// Reads and writes the first lanes of a vector, and touches no memory past them.
@@ -39,21 +49,30 @@ struct Part {
 
   HWY_INLINE auto mask() const { return hn::FirstN(kFloats, count); }
   HWY_INLINE Vector padded(Vector x, float filling) const { return hn::IfThenElse(mask(), x, all(filling)); }
+  HWY_INLINE Vector load(const float* source) const { return load(kFloats, source); }
+  HWY_INLINE void store(Vector x, float* target) const { store(kFloats, x, target); }
+
+  template <class Tag>
+  HWY_INLINE hn::Vec<Tag> load(Tag tag, const hn::TFromD<Tag>* source) const {
 #if HWY_MEM_OPS_MIGHT_FAULT
-  HWY_INLINE Vector load(const float* source) const {
-    float lanes[kLanes] = {};
-    std::copy_n(source, std::min(count, kLanes), lanes);
-    return Whole::load(lanes);
-  }
-  HWY_INLINE void store(Vector x, float* target) const {
-    float lanes[kLanes];
-    Whole::store(x, lanes);
-    std::copy_n(lanes, std::min(count, kLanes), target);
-  }
+    hn::TFromD<Tag> lanes[hn::MaxLanes(Tag())] = {};
+    std::copy_n(source, std::min(count, std::ssize(lanes)), lanes);
+    return hn::LoadU(tag, lanes);
 #else
-  HWY_INLINE Vector load(const float* source) const { return hn::MaskedLoad(mask(), kFloats, source); }
-  HWY_INLINE void store(Vector x, float* target) const { hn::BlendedStore(x, mask(), kFloats, target); }
+    return hn::MaskedLoad(hn::FirstN(tag, count), tag, source);
 #endif
+  }
+
+  template <class Tag>
+  HWY_INLINE void store(Tag tag, hn::Vec<Tag> x, hn::TFromD<Tag>* target) const {
+#if HWY_MEM_OPS_MIGHT_FAULT
+    hn::TFromD<Tag> lanes[hn::MaxLanes(Tag())];
+    hn::StoreU(x, tag, lanes);
+    std::copy_n(lanes, std::min(count, std::ssize(lanes)), target);
+#else
+    hn::BlendedStore(x, hn::FirstN(tag, count), tag, target);
+#endif
+  }
 };
 
 /// Calls `body(index, lanes)` for each vector of `count` elements, with `lanes` a Whole or a Part.

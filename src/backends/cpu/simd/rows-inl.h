@@ -86,6 +86,11 @@ template <Binary kCombine>
 void reduce_columns_by(float neutral, const float* matrix, std::int64_t rows, std::int64_t columns, float* totals) {
   if (columns == 1) {
     Vector total = Part{1}.padded(all(*totals), neutral);
+    // Four vectors are combined before they meet the total, whose latency would else set the pace.
+    for (; rows >= 4 * kLanes; rows -= 4 * kLanes, matrix += 4 * kLanes) {
+      total = kCombine(total, kCombine(kCombine(Whole::load(matrix), Whole::load(matrix + kLanes)),
+                                       kCombine(Whole::load(matrix + 2 * kLanes), Whole::load(matrix + 3 * kLanes))));
+    }
     for_each_vector(rows, [&](std::int64_t i, auto lanes)
                               HWY_ATTR { total = kCombine(total, lanes.padded(lanes.load(matrix + i), neutral)); });
     *totals = combine_lanes<kCombine>(total);

@@ -72,21 +72,28 @@ const std::string* Code::recall(const std::string& key) const {
   return nullptr;
 }
 
+void Code::open_scope(const std::string& opening) {
+  line(opening);
+  scopes_.emplace_back();
+}
+
+void Code::close_scope(const std::string& closing) {
+  scopes_.pop_back();
+  line(closing);
+}
+
 Index Code::open_loop(const Index& first, const Dim& end, int step, int unroll) {
   const std::string name = fresh_name();
   line(fmt::format("#pragma unroll {}", unroll));
-  line(fmt::format("for (index_t {0} = {1}; {0} < {2}; {0} += {3}) {{", name, text(first), text(Index(end)), step));
-  scopes_.emplace_back();
+  open_scope(
+      fmt::format("for (index_t {0} = {1}; {0} < {2}; {0} += {3}) {{", name, text(first), text(Index(end)), step));
   variables_.push_back({name, end});
   Index index;
   index.terms[static_cast<int>(variables_.size()) - 1] = 1;
   return index;
 }
 
-void Code::close_loop() {
-  scopes_.pop_back();
-  line("}");
-}
+void Code::close_loop() { close_scope("}"); }
 
 std::string Code::size(const Dim& dim) {
   if (dim.is_constant())

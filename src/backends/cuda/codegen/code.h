@@ -51,6 +51,10 @@ class Code {
   const std::string* recall(const std::string& key) const;
   void remember(const std::string& key, const std::string& name) { scopes_.back()[key] = name; }
 
+  /// What is named between these two is forgotten afterwards.
+  void open_scope(const std::string& opening);
+  void close_scope(const std::string& closing);
+
   /// Opens `for (i = first; i < end; i += step)`, and returns i.
   Index open_loop(const Index& first, const Dim& end, int step, int unroll);
   void close_loop();

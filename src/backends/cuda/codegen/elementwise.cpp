@@ -42,33 +42,40 @@ Program write_elementwise(const ir::Graph& graph, const std::vector<bool>& is_we
   const ir::Value result = graph.outputs()[0].value;
   const Shape& shape = result.shape();
   Code code;
-  Emitter emitter(code, graph, is_weight, tile.lanes);
+  Emitter emitter(code, graph, is_weight, std::max(tile.lanes, lanes_dividing(tile.rows, 8)));
   const auto permuted = may_pack ? permute_conv_weights(graph, is_weight, emitter) : std::map<std::size_t, ir::Axes>{};
 
   const Dim tiles = floor_div(result.size(), tile.lanes * tile.rows);
   const Index first = start_threads(code, tiles, kThreads) * tile.lanes;
+  const std::size_t axis = shape.size() + tile.axis;
   Coordinates corner;
   if (tile.rows > 1) {
     Shape strips = shape;
-    strips[shape.size() - 2] = floor_div(result.dim(-2), tile.rows);
+    strips[axis] = floor_div(shape[axis], tile.rows);
     corner = code.coordinates_of(first, strips);
-    corner[shape.size() - 2] = corner[shape.size() - 2] * tile.rows;
+    corner[axis] = corner[axis] * tile.rows;
   }
 
   // The stores come last, since the compiler cannot move a load above one.
-  std::vector<std::pair<Index, std::vector<std::string>>> rows(tile.rows);
+  const std::size_t results = graph.outputs().size();
+  std::vector<Index> positions(tile.rows);
+  std::vector<std::vector<std::string>> runs(tile.rows * results);
   for (int row = 0; row < tile.rows; ++row) {
     for (int lane = 0; lane < tile.lanes; ++lane) {
       Coordinates at = tile.rows == 1 ? code.coordinates_of(first + lane, shape) : corner;
       if (tile.rows > 1) {
-        at[at.size() - 2] = at[at.size() - 2] + row;
+        at[axis] = at[axis] + row;
         at.back() = at.back() + lane;
       }
-      if (lane == 0) rows[row].first = tile.rows == 1 ? first : code.position_of(at, dense_strides(shape));
-      rows[row].second.push_back(emitter.element(result, at, kAlways));
+      if (lane == 0) positions[row] = tile.rows == 1 ? first : code.position_of(at, dense_strides(shape));
+      for (std::size_t index = 0; index < results; ++index) {
+        runs[row * results + index].push_back(emitter.element(graph.outputs()[index].value, at, kAlways));
+      }
     }
   }
-  for (const auto& [position, elements] : rows) emitter.store(position, elements, kAlways);
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    emitter.store(positions[run / results], runs[run], kAlways, run % results);
+  }
 
   Program program = make_program(graph, code, "prelude.cuh", ceil_div(tiles, kThreads), kThreads);
   for (const auto& [operand, permutation] : permuted) {

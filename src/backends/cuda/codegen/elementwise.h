@@ -7,7 +7,8 @@ namespace ingot::cuda {
 /// The elements of the result that one thread computes.
 struct Tile {
   int lanes = 1;  ///< Neighbours in memory. It divides the result's size and, unless `rows` is 1, its last dimension.
-  int rows = 1;   ///< Along the axis before the last, which it divides. They share the loads of a sliding window.
+  int rows = 1;   ///< Along `axis`, which it divides. They share the loads of a sliding window or a transposed operand.
+  int axis = -2;  ///< Counted from the end.
 };
 
 /// A kernel in which threads do not cooperate. It serves any graph of primitives that Emitter knows.

@@ -4,8 +4,12 @@
 #include <numeric>
 
 #include "backends/cuda/codegen/program.h"
+#include "base/coded.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "ir/quantised.h"
+#include "ir/traits.h"
+#include "plan/region.h"
 
 namespace ingot::cuda {
 namespace {
@@ -71,13 +75,22 @@ std::string Emitter::broadcast_element(Value value, const Coordinates& at, const
   return element(value, value.rank() == 0 ? Coordinates{} : at, guard);
 }
 
-void Emitter::store(const Index& position, const std::vector<std::string>& elements, const Guard& guard) {
+void Emitter::store(const Index& position, const std::vector<std::string>& elements, const Guard& guard,
+                    std::size_t result) {
   const auto count = static_cast<std::int64_t>(elements.size());
-  const std::int64_t width = std::min(count, widest_vector(graph_.outputs()[0].value.element()));
+  const DType type = graph_.outputs()[result].value.element();
+  const std::int64_t width = std::min(count, widest_vector(type));
+  const bool are_steps =
+      width % 4 == 0 && std::all_of(elements.begin(), elements.end(),
+                                    [&](const std::string& element) { return steps_.contains(element); });
+  const std::string function = are_steps ? fmt::format("store_codes<{}>", operand_type(type)) : "store";
   for (std::int64_t first = 0; first < count; first += width) {
     std::string values;
-    for (std::int64_t lane = first; lane < first + width; ++lane) values += ", " + elements[lane];
-    code_.line(fmt::format("if ({}) store(p.y + {}{});", guard, code_.text(position + first), values));
+    for (std::int64_t lane = first; lane < first + width; ++lane) {
+      values += ", " + (are_steps ? steps_.at(elements[lane]) : elements[lane]);
+    }
+    code_.line(fmt::format("if ({}) {}(p.{} + {}{});", guard, function, result_name(result),
+                           code_.text(position + first), values));
   }
 }
 
@@ -103,7 +116,9 @@ std::string Emitter::emit(const op::Input& input, const Request& request) {
       code_.let("auto", fmt::format("load<{}, {}>(p.x{} + {}, {})", width, static_cast<bool>(is_weight_[operand]),
                                     operand, code_.text(position), request.guard));
   // It is widened where it is used, so that a load that is issued early is neither waited for nor held twice as wide.
-  return fmt::format("widen({}.at[{}])", vector, lane);
+  std::string element = fmt::format("widen({}.at[{}])", vector, lane);
+  if (size_of(input.type) == 1 && width >= 4) bytes_[element] = fmt::format("{}, {}", vector, lane);
+  return element;
 }
 
 std::string Emitter::pick(const Request& request, const std::function<std::string(std::int64_t)>& element_at) {
@@ -142,15 +157,30 @@ std::string Emitter::emit(const op::Map& map, const Request& request) {
     operands += (operands.empty() ? "" : ", ") + broadcast_element(operand, request.at, request.guard);
   }
   const std::string type = arithmetic_type(map.type);
+  if (map.function == ir::Fn::quantize) {
+    const std::string steps = code_.let("float", fmt::format("with_zero_point({})", operands));
+    const std::string code = code_.let(type, fmt::format("quantize_one<{}>({})", operand_type(map.type), steps));
+    steps_[code] = steps;
+    return code;
+  }
+  const DType from = request.operand(0).element();
+  if (map.function == ir::Fn::cast && type == "float" && is_integer(from) && size_of(from) == 1) {
+    if (bytes_.contains(operands)) return code_.let(type, fmt::format("from_code_at({})", bytes_.at(operands)));
+    return code_.let(type, fmt::format("from_code<8, {}>({})", !is_unsigned(from), operands));
+  }
   const std::string argument =
       map.function == ir::Fn::cast ? type : arithmetic_type(request.node.inputs.back().element());
   constexpr ir::Fn kQuick[] = {ir::Fn::sigmoid, ir::Fn::silu, ir::Fn::gelu, ir::Fn::gelu_tanh};
   const std::string_view name = ir::info(map.function).name;
-  const std::string call =
-      is_low_precision_ && is_half(map.type) && std::count(std::begin(kQuick), std::end(kQuick), map.function) != 0
-          ? fmt::format("quick::{}({})", name, operands)
-          : fmt::format("scalar::{}<{}>({})", name, argument, operands);
-  const bool must_round = map.function == ir::Fn::cast && is_half(map.type);
+  const std::string call = is_low_precision_ && (is_half(map.type) || !is_half(graph_.outputs()[0].value.element())) &&
+                                   type == "float" &&
+                                   std::count(std::begin(kQuick), std::end(kQuick), map.function) != 0
+                               ? fmt::format("quick::{}({})", name, operands)
+                               : fmt::format("scalar::{}<{}>({})", name, argument, operands);
+  // Beside the error of a product of codes, an early rounding to 16 bits is only a cost.
+  const auto sums_codes = [](const ir::Node* node) { return ir::is_quantised(node->op); };
+  const bool must_round = map.function == ir::Fn::cast && is_half(map.type) &&
+                          !(is_low_precision_ && std::any_of(graph_.nodes().begin(), graph_.nodes().end(), sums_codes));
   return code_.let(type, must_round ? fmt::format("widen(narrow<{}>({}))", storage_type(map.type), call) : call);
 }
 
@@ -293,6 +323,26 @@ std::string Emitter::emit(const op::WindowReduce& pool, const Request& request) 
   });
 }
 
+std::string Emitter::scale_of(const ir::Node& product, Coordinates at, const Guard& guard) {
+  const Value scales = product.inputs[2];
+  for (std::size_t axis = 0; axis < at.size(); ++axis) {
+    const Dim& count = scales.shape()[axis];
+    at[axis] = count == 1 ? 0 : code_.divide(at[axis], floor_div(product.inputs[1].shape()[axis], count)).first;
+  }
+  return element(scales, at, guard);
+}
+
+std::string Emitter::times_weight(const Request& request, const std::string& x, const Coordinates& at) {
+  const DType codes = request.operand(1).element();
+  std::string weight = element(request.operand(1), at, request.guard);
+  if (codes == DType::float8_e4m3fn) return fmt::format("from_e4m3({}) * from_e4m3({})", x, weight);
+  if (ir::has_compressed_weights(request.node)) {
+    weight = fmt::format("widen(narrow<{}>(from_code<{}, true>({}) * {}))", storage_type(request.type()),
+                         bits_of(codes), weight, scale_of(request.node, at, request.guard));
+  }
+  return fmt::format("{}({}, {})", joiner(Reduction::product, request.type()), x, weight);
+}
+
 std::string Emitter::emit(const op::MatMul& /*matmul*/, const Request& request) {
   const Value a = request.operand(0);
   const Value b = request.operand(1);
@@ -300,26 +350,31 @@ std::string Emitter::emit(const op::MatMul& /*matmul*/, const Request& request) 
     Coordinates left = request.at;
     Coordinates right(request.at.end() - b.rank(), request.at.end());
     left.back() = right[right.size() - 2] = inner[0];
-    const std::string first = element(a, left, request.guard);
-    return fmt::format("{}({}, {})", joiner(Reduction::product, request.type()), first,
-                       element(b, right, request.guard));
+    return times_weight(request, element(a, left, request.guard), right);
   });
 }
 
-// A read in the padding gives zero, since the operands of a convolution come straight from memory.
-std::string Emitter::emit(const op::Conv& conv, const Request& request) {
+std::string Emitter::under_tap(const ir::Node& conv, Coordinates at, const Coordinates& taps, const Guard& guard) {
+  const op::Conv& options = *conv.as<op::Conv>();
+  const Value x = conv.inputs[0];
+  const Value weights = conv.inputs[1];
+  const Index group =
+      options.groups == 1 ? 0 : code_.divide(at.back(), floor_div(weights.dim(0), options.groups)).first;
+  const Guard is_inside = code_.both(guard, slide(options.window, x, taps, at));
+  at.back() = group * weights.dim(-1) + taps.back();
+  const std::string value = element(x, at, is_inside);
+  // A load that is not made gives zero by itself.
+  const bool is_loaded = plan::strided(x).value_or(plan::Strided{x}).base.as<op::Input>() != nullptr;
+  return is_loaded ? value : choose(x.element(), is_inside, value, literal(x.element(), 0));
+}
+
+std::string Emitter::emit(const op::Conv& /*conv*/, const Request& request) {
   const Value weights = request.operand(1);
-  const Index& channel = request.at.back();
-  const Index group = conv.groups == 1 ? 0 : code_.divide(channel, floor_div(weights.dim(0), conv.groups)).first;
   const Shape extents(weights.shape().begin() + 1, weights.shape().end());
   return fold(Reduction::sum, request.type(), extents, [&](Coordinates taps) {
-    Coordinates at = request.at;
-    const Guard is_inside = slide(conv.window, request.operand(0), taps, at);
-    at.back() = group * weights.dim(-1) + taps.back();
-    const std::string x = element(request.operand(0), at, code_.both(request.guard, is_inside));
-    taps.insert(taps.begin(), channel);
-    return fmt::format("{}({}, {})", joiner(Reduction::product, request.type()), x,
-                       element(weights, taps, request.guard));
+    const std::string x = under_tap(request.node, request.at, taps, request.guard);
+    taps.insert(taps.begin(), request.at.back());
+    return times_weight(request, x, taps);
   });
 }
 
@@ -343,8 +398,7 @@ std::string Emitter::emit(const op::ConvTranspose& conv, const Request& request)
     at.back() = group * weights.dim(-1) + taps.back();
     const std::string value = element(x, at, guard);
     taps.insert(taps.begin(), channel);
-    return fmt::format("{}({}, {})", joiner(Reduction::product, request.type()), value,
-                       element(weights, taps, request.guard));
+    return times_weight(request, value, taps);
   });
 }
 

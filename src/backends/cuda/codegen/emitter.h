@@ -24,13 +24,21 @@ class Emitter {
   /// An expression of the value's arithmetic type. Where `guard` is false it touches no memory and means nothing.
   std::string element(ir::Value value, Coordinates at, const Guard& guard);
   void define(ir::Value value, Coordinates at, const std::string& expression);
+  std::string choose(DType type, const Guard& condition, const std::string& yes, const std::string& no);
 
-  /// Writes neighbouring elements of the result. `position` is a multiple of their number.
-  void store(const Index& position, const std::vector<std::string>& elements, const Guard& guard);
+  /// Writes neighbouring elements of a result. `position` is a multiple of their number.
+  void store(const Index& position, const std::vector<std::string>& elements, const Guard& guard,
+             std::size_t result = 0);
 
   /// The element of `data` that a Gather reads for its result at `at`. Narrows `guard` to indices that are in range.
   Coordinates locate(ir::Value data, std::span<const ir::Value> indices, std::int64_t axis, const Coordinates& at,
                      Guard& guard);
+
+  /// The element of a Conv's input that meets the weight at `taps` for the result at `at`. It is zero in the padding.
+  std::string under_tap(const ir::Node& conv, Coordinates at, const Coordinates& taps, const Guard& guard);
+
+  /// The scale of a contraction's compressed weight at `at`.
+  std::string scale_of(const ir::Node& product, Coordinates at, const Guard& guard);
 
   /// Turns a sum over `reduce`'s axes into its result.
   std::string finish(const ir::Node& reduce, const std::string& total);
@@ -48,9 +56,9 @@ class Emitter {
 
   std::string key(ir::Value value, Coordinates& at);
   std::string broadcast_element(ir::Value value, const Coordinates& at, const Guard& guard);
-  std::string choose(DType type, const Guard& condition, const std::string& yes, const std::string& no);
   std::string pick(const Request& request, const std::function<std::string(std::int64_t)>& element_at);
   std::string fold(ir::Reduction reduction, DType type, const Shape& extents, const Term& term);
+  std::string times_weight(const Request& request, const std::string& x, const Coordinates& at);
   Guard slide(const ir::Window& window, ir::Value x, const Coordinates& taps, Coordinates& at);
 
   std::string emit(const ir::op::Input& input, const Request& request);
@@ -76,7 +84,9 @@ class Emitter {
   std::vector<bool> is_weight_;
   int lanes_;
   bool is_low_precision_;
-  std::map<std::size_t, Shape> strides_;  // Of the permuted operands, by value.
+  std::map<std::string, std::string> steps_;  // What each quantised element was rounded from.
+  std::map<std::string, std::string> bytes_;  // The vector and the lane of each byte that was loaded in a word.
+  std::map<std::size_t, Shape> strides_;      // Of the permuted operands, by value.
 };
 
 }  // namespace ingot::cuda

@@ -31,11 +31,14 @@ struct KernelTraits {
 };
 
 /// Wraps `code` as the body of a kernel whose parameter `p` has the graph's inputs as x0, x1, ... and its outputs as y,
-/// y1, ... `header` is the file in kernels/ that it needs.
-Program make_program(const ir::Graph& graph, const Code& code, const std::string& header, const Dim& blocks,
-                     int threads, KernelTraits traits = {});
+/// y1, ... `header` is the file in kernels/ that it needs. If the graph has counts, the kernel first works out its
+/// true sizes, and blocks past the true `blocks` leave; 0 stands for a grid that the launch chooses.
+Program make_program(const ir::Graph& graph, Code code, const std::string& header, const Dim& blocks, int threads,
+                     KernelTraits traits = {});
 
-/// Whether the graph's result is rounded to 16 bits, which allows quicker functions on the way.
+std::string result_name(std::size_t index);
+
+/// Whether the graph's result is rounded to 16 bits or fewer, which allows quicker functions on the way.
 bool is_low_precision(const ir::Graph& graph);
 
 /// Opens a kernel of `count` threads that do not cooperate, in blocks of `threads`, and returns the thread's number.

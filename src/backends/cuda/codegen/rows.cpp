@@ -114,12 +114,15 @@ class RowWriter {
       return;
     }
     for_each_step([&](const Index& step, const Guard& guard) {
-      std::vector<std::string> elements(layout_.lanes);
-      for (int lane = 0; lane < layout_.lanes; ++lane) {
-        elements[lane] = emitter_.element(layout_.core, lane_at(step, lane), guard);
+      for (std::size_t result = 0; result < graph_.outputs().size(); ++result) {
+        const ir::Value value = result == 0 ? layout_.core : graph_.outputs()[result].value;
+        std::vector<std::string> elements(layout_.lanes);
+        for (int lane = 0; lane < layout_.lanes; ++lane) {
+          elements[lane] = emitter_.element(value, lane_at(step, lane), guard);
+        }
+        const Index position = code_.position_of(lane_at(step, 0), dense_strides(layout_.shape));
+        emitter_.store(position, elements, code_.both(is_real_, guard), result);
       }
-      const Index position = code_.position_of(lane_at(step, 0), dense_strides(layout_.shape));
-      emitter_.store(position, elements, code_.both(is_real_, guard));
     });
   }
 

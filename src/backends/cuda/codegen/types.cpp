@@ -30,6 +30,8 @@ std::string storage_type(DType type) {
   }
 }
 
+std::string operand_type(DType type) { return type == DType::float8_e4m3fn ? "e4m3" : storage_type(type); }
+
 std::string arithmetic_type(DType type) {
   if (type == DType::boolean) return "bool";
   return is_half(type) ? "float" : storage_type(type);

@@ -9,6 +9,8 @@ namespace ingot::cuda {
 
 /// "half"
 std::string storage_type(DType type);
+/// The same, but for a coded type, which has a name of its own where instructions read or make it.
+std::string operand_type(DType type);
 /// The type that arithmetic on it is done in: "float".
 std::string arithmetic_type(DType type);
 std::string literal(DType type, double value);

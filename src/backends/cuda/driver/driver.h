@@ -31,6 +31,7 @@ struct Driver {
   INGOT_IMPORT(cuMemPoolSetAttribute);
   INGOT_IMPORT(cuMemAllocFromPoolAsync);
   INGOT_IMPORT(cuMemFreeAsync);
+  INGOT_IMPORT(cuPointerGetAttribute);
   INGOT_IMPORT(cuMemcpyAsync);
   INGOT_IMPORT(cuMemsetD32Async);
   INGOT_IMPORT(cuStreamCreate);
@@ -39,13 +40,17 @@ struct Driver {
   INGOT_IMPORT(cuStreamWaitEvent);
   INGOT_IMPORT(cuStreamBeginCapture);
   INGOT_IMPORT(cuStreamEndCapture);
+  INGOT_IMPORT(cuStreamIsCapturing);
+  INGOT_IMPORT(cuThreadExchangeStreamCaptureMode);
   INGOT_IMPORT(cuStreamGetCaptureInfo);
+  INGOT_IMPORT(cuStreamUpdateCaptureDependencies);
   INGOT_IMPORT(cuEventCreate);
   INGOT_IMPORT(cuEventDestroy);
   INGOT_IMPORT(cuEventRecord);
   INGOT_IMPORT(cuEventSynchronize);
   INGOT_IMPORT(cuEventElapsedTime);
   INGOT_IMPORT(cuGraphInstantiate);
+  INGOT_IMPORT(cuGraphAddChildGraphNode);
   INGOT_IMPORT(cuGraphLaunch);
   INGOT_IMPORT(cuGraphDestroy);
   INGOT_IMPORT(cuGraphExecDestroy);

@@ -138,7 +138,10 @@ void Gpu::release(const std::function<void(const Driver&)>& release) const noexc
   if (!driver_is_usable()) return;
   const Driver& api = driver();
   if (api.cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
-  release(api);
+  {
+    const BesideCapture beside;
+    release(api);
+  }
   api.cuCtxPopCurrent(nullptr);
 }
 

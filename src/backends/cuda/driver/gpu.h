@@ -22,6 +22,19 @@ int gpu_count();
 /// Makes no context.
 GpuInfo describe_gpu(int ordinal);
 
+/// While it lives, this thread may make the calls that a capture by the caller would forbid.
+class BesideCapture {
+ public:
+  BesideCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCapture(const BesideCapture&) = delete;
+  BesideCapture& operator=(const BesideCapture&) = delete;
+  ~BesideCapture() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  const Driver& driver_ = driver();
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
 /// One GPU, in its primary context, which stays open for the rest of the process as it does under CUDA's runtime.
 class Gpu : public std::enable_shared_from_this<Gpu> {
  public:
@@ -43,6 +56,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   ~Gpu();
 
   const GpuInfo& info() const { return info_; }
+  CUcontext context() const { return context_; }
 
   plan::Memory allocate(std::size_t bytes) const;
   /// From a pool. It is taken in the order of one stream, and given back in that of another.

@@ -1,5 +1,7 @@
 #include "backends/cuda/driver/launch.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace ingot::cuda {
@@ -27,17 +29,22 @@ class Arguments {
   std::array<void*, 2> addresses_{};
 };
 
-CUgraphNode last_node(CUstream stream) {
+}  // namespace
+
+std::vector<CUgraphNode> Capture::ends() const {
   CUstreamCaptureStatus status{};
-  const CUgraphNode* nodes = nullptr;
+  const CUgraphNode* first = nullptr;
   const CUgraphEdgeData* edges = nullptr;
   std::size_t count = 0;
-  check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count), "record a graph");
-  ensure(count == 1, "a kernel did not become one node of its graph");
-  return nodes[0];
+  check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &first, &edges, &count), "record a graph");
+  return {first, first + count};
 }
 
-}  // namespace
+void Capture::follow(std::vector<CUgraphNode> ends) const {
+  check(driver().cuStreamUpdateCaptureDependencies(stream, ends.data(), nullptr, ends.size(),
+                                                   CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+        "record a branch of a graph");
+}
 
 void KernelLaunch::issue(const plan::Call& call, Capture& capture) const {
   CUlaunchAttribute early{};
@@ -56,11 +63,17 @@ void KernelLaunch::issue(const plan::Call& call, Capture& capture) const {
                                 .numAttrs = kernel.starts_early ? 1U : 0U};
     Arguments arguments(kernel, call, capture.error);
     check(driver().cuLaunchKernelEx(&config, kernel.function, arguments.addresses(), nullptr), "launch a kernel");
-    capture.nodes.push_back(last_node(capture.stream));
+    const std::vector<CUgraphNode> ends = capture.ends();
+    ensure(ends.size() == 1, "a kernel did not become one node of its graph");
+    capture.nodes.push_back({ends[0], kernel.function});
   }
 }
 
-void KernelLaunch::update(CUgraphExec graph, const CUgraphNode* nodes, const plan::Call& call, ErrorWord* error) const {
+bool KernelLaunch::update(CUgraphExec graph, std::span<const Node> nodes, const plan::Call& call,
+                          ErrorWord* error) const {
+  const auto matches = [](const Kernel& kernel, const Node& node) { return kernel.function == node.function; };
+  if (nodes.empty() || !std::equal(kernels_.begin(), kernels_.end(), nodes.begin(), nodes.end(), matches)) return false;
+  auto node = nodes.begin();
   for (const Kernel& kernel : kernels_) {
     Arguments arguments(kernel, call, error);
     const CUDA_KERNEL_NODE_PARAMS parameters{.func = kernel.function,
@@ -72,8 +85,9 @@ void KernelLaunch::update(CUgraphExec graph, const CUgraphNode* nodes, const pla
                                              .blockDimZ = 1,
                                              .sharedMemBytes = kernel.shared_bytes,
                                              .kernelParams = arguments.addresses()};
-    check(driver().cuGraphExecKernelNodeSetParams(graph, *nodes++, &parameters), "give a graph new addresses");
+    check(driver().cuGraphExecKernelNodeSetParams(graph, node++->handle, &parameters), "give a graph new arguments");
   }
+  return true;
 }
 
 }  // namespace ingot::cuda

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "backends/cuda/driver/tensor_map.h"
@@ -11,11 +12,20 @@ namespace ingot::cuda {
 /// Host memory that kernels can write. One that meets a bad index leaves its call's label there.
 using ErrorWord = const std::string*;
 
+struct Node {
+  CUgraphNode handle = nullptr;
+  CUfunction function = nullptr;
+};
+
 /// The graph that is being captured.
 struct Capture {
   CUstream stream = nullptr;
   ErrorWord* error = nullptr;
-  std::vector<CUgraphNode> nodes;  ///< Those of Ingot's own kernels, in order.
+  std::vector<Node> nodes;  ///< Those of Ingot's own kernels, in order.
+
+  /// The nodes that the next one will follow.
+  std::vector<CUgraphNode> ends() const;
+  void follow(std::vector<CUgraphNode> ends) const;
 };
 
 class Launch : public plan::Launch {
@@ -44,8 +54,8 @@ class KernelLaunch final : public Launch {
 
   std::size_t workspace_bytes() const override { return workspace_bytes_; }
   void issue(const plan::Call& call, Capture& capture) const override;
-  /// Gives the call's present addresses to the nodes that `issue` made, which start at `nodes`.
-  void update(CUgraphExec graph, const CUgraphNode* nodes, const plan::Call& call, ErrorWord* error) const;
+  /// Gives its sizes and the call's addresses to nodes that `issue` made. False if they are not of its kernels.
+  bool update(CUgraphExec graph, std::span<const Node> nodes, const plan::Call& call, ErrorWord* error) const;
 
  private:
   std::vector<Kernel> kernels_;

@@ -11,7 +11,6 @@ template <class T, class Bias, AttentionOptions Options>
 class Attention {
   static constexpr int kKeys = Options.keys;
   static constexpr int kSlabs = Options.slabs;
-  static constexpr int kQueries = Options.warps * kSlabs * 16;
   static constexpr int kDepthSteps = (Options.depth + 15) / 16;
   static constexpr int kValueSteps = (Options.value_depth + 15) / 16;
   // In bytes. The 16 spare ones keep the rows of a matrix in different banks.
@@ -22,9 +21,15 @@ class Attention {
   using Scores = typename Softmax::Scores[kSlabs];
 
  public:
-  __forceinline__ explicit Attention(const AttentionArguments<T, Bias>& arguments) : a_(arguments) {}
+  using Arguments = AttentionArguments<T, Bias>;
+  static constexpr bool kIsPacked = Options.is_packed;
+  static constexpr int kQueries = Options.warps * kSlabs * 16;
 
-  __forceinline__ void run() {
+  __forceinline__ Attention(const Arguments& arguments, const QueryBlock<kQueries>& block)
+      : a_(arguments), block_(block) {}
+
+  template <class Tail>
+  __forceinline__ void run(Tail tail) {
     extern __shared__ __align__(16) char shared[];
     const unsigned query_tile = shared_address(shared), key_tiles = query_tile + kQueries * kPitch;
     const T* keys = a_.k.at(block_.batch, block_.head / a_.heads_per_key);
@@ -60,8 +65,7 @@ class Attention {
     }
     wait_for_copies();
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab)
-      softmax_[slab].write(sums_[slab], a_, block_.batch, block_.head, first_query(slab));
+    for (int slab = 0; slab < kSlabs; ++slab) softmax_[slab].write(sums_[slab], a_, block_, first_query(slab), tail);
   }
 
  private:
@@ -127,9 +131,9 @@ class Attention {
     }
   }
 
-  const AttentionArguments<T, Bias> a_;
+  const Arguments a_;
   const int lane_ = threadIdx.x % 32, warp_ = threadIdx.x / 32;
-  const QueryBlock<kQueries> block_{a_};
+  const QueryBlock<kQueries> block_;
   unsigned queries_[kSlabs][kDepthSteps][4]{};
   typename Softmax::Sums sums_[kSlabs]{};
   Softmax softmax_[kSlabs];

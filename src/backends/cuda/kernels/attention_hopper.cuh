@@ -12,17 +12,22 @@ namespace ingot {
 template <class T, class Bias, AttentionOptions Options, int Stages>
 class HopperAttention {
   using Softmax = RunningSoftmax<T, Bias, Options>;
-  static constexpr int kQueries = Options.warps * 16, kKeys = Options.keys;
+  static constexpr int kKeys = Options.keys;
   // A head that is deeper than a row of a tile takes two panels of such rows.
   static constexpr int kDeepest = Options.depth > Options.value_depth ? Options.depth : Options.value_depth;
   static constexpr int kRowBytes = kDeepest <= 32 ? 64 : 128, kPanels = kDeepest > 64 ? 2 : 1;
-  static constexpr int kQueryBytes = kPanels * kQueries * kRowBytes, kKeyBytes = kPanels * kKeys * kRowBytes;
+  static constexpr int kQueryBytes = kPanels * Options.warps * 16 * kRowBytes, kKeyBytes = kPanels * kKeys * kRowBytes;
 
  public:
-  __forceinline__ HopperAttention(const AttentionArguments<T, Bias>& arguments, const TensorMap* maps)
-      : a_(arguments), maps_(maps) {}
+  using Arguments = AttentionArguments<T, Bias>;
+  static constexpr bool kIsPacked = Options.is_packed;
+  static constexpr int kQueries = Options.warps * 16;
 
-  __forceinline__ void run() {
+  __forceinline__ HopperAttention(const Arguments& arguments, const QueryBlock<kQueries>& block, const TensorMap* maps)
+      : a_(arguments), maps_(maps), block_(block) {}
+
+  template <class Tail>
+  __forceinline__ void run(Tail tail) {
     if (threadIdx.x < 3) prefetch(maps_[threadIdx.x]);
     if (threadIdx.x < Stages) {
       full_[threadIdx.x].start(1);
@@ -45,12 +50,13 @@ class HopperAttention {
       const bool is_biased = Softmax::is_biased(a_, bias, tile * kKeys);
       typename Softmax::Scores scores;
       full_[cursor.slot].wait(cursor.parity);
+      if (Options.is_packed && (tile + 1) * kKeys > a_.keys) clear_values(keys + kKeyBytes, a_.keys - tile * kKeys);
       multiply_keys(scores, keys);
       softmax.weigh(scores, sums, a_, bias, is_biased, first_query, tile * kKeys);
       multiply_values(sums, scores, keys + kKeyBytes);
       recycle(tile);
     }
-    softmax.write(sums, a_, block_.batch, block_.head, first_query);
+    softmax.write(sums, a_, block_, first_query, tail);
   }
 
  private:
@@ -66,13 +72,28 @@ class HopperAttention {
     for (int panel = 0; panel < kPanels; ++panel) {
       if (tile == 0) {
         copy_box(memory() + panel * kQueries * kRowBytes, maps_[0],
-                 {panel * 64, block_.first, block_.head, block_.batch}, full);
+                 {panel * 64, block_.start + block_.first, block_.head, block_.batch}, full);
       }
       const unsigned keys = ring_ + tile % Stages * 2 * kKeyBytes + panel * kKeys * kRowBytes;
-      const int4 at{panel * 64, tile * kKeys, block_.head / a_.heads_per_key, block_.batch};
+      const int4 at{panel * 64, block_.start + tile * kKeys, block_.head / a_.heads_per_key, block_.batch};
       copy_box(keys, maps_[1], at, full);
       copy_box(keys + kKeyBytes, maps_[2], at, full);
     }
+  }
+
+  // Past a packed sequence lies another or unwritten memory, and a weight of 0 does not hide a NaN.
+  static __forceinline__ void clear_values(unsigned address, int first_row) {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+      for (int byte = first_row * kRowBytes + threadIdx.x * 16; byte < kKeys * kRowBytes;
+           byte += Options.warps * 32 * 16) {
+        asm volatile("st.shared.v4.b32 [%0], {%1, %1, %1, %1};" ::"r"(address + panel * kKeys * kRowBytes + byte),
+                     "r"(0)
+                     : "memory");
+      }
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
   }
 
   // With room to spare, the slot that is refilled is the one before, which the other groups have left by now.
@@ -120,9 +141,9 @@ class HopperAttention {
     pin(sums);
   }
 
-  const AttentionArguments<T, Bias> a_;
+  const Arguments a_;
   const TensorMap* maps_;
-  const QueryBlock<kQueries> block_{a_};
+  const QueryBlock<kQueries> block_;
   const int warp_ = warp_number(), tiles_ = (block_.end_of_keys(a_, Options.is_causal) + kKeys - 1) / kKeys;
   const unsigned ring_ = memory() + kQueryBytes;
   const Barrier full_{ring_ + Stages * 2 * kKeyBytes}, empty_ = full_[Stages];

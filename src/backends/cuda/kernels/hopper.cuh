@@ -115,11 +115,13 @@ __forceinline__ void copy_taps(unsigned target, const TensorMap& map, int4 at, u
 }
 
 /// Writes 16 bytes to another block of the cluster, and counts them at its barrier.
-__forceinline__ void send(int block, unsigned target, const float* values, Barrier done) {
+__forceinline__ void send(int block, unsigned target, const void* values, Barrier done) {
+  uint4 words;
+  memcpy(&words, values, sizeof words);
   asm volatile(
       "{ .reg .b32 to, counter; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 counter, %2, %0;"
-      "st.async.weak.shared::cluster" INGOT_COUNTED ".v4.f32 [to], {%3, %4, %5, %6}, [counter]; }" ::"r"(block),
-      "r"(target), "r"(done.address), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+      "st.async.weak.shared::cluster" INGOT_COUNTED ".v4.b32 [to], {%3, %4, %5, %6}, [counter]; }" ::"r"(block),
+      "r"(target), "r"(done.address), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
       : "memory");
 }
 

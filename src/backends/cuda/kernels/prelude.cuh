@@ -1,7 +1,7 @@
 // What every kernel needs, so that none depends on a header from the user's disk.
 #pragma once
 
-#include "scalar.h"
+#include "codes.cuh"
 
 namespace ingot {
 
@@ -16,11 +16,6 @@ struct bfloat16 {
 struct boolean {
   unsigned char bits;
 };
-
-template <class A, class B>
-inline constexpr bool kSame = false;
-template <class A>
-inline constexpr bool kSame<A, A> = true;
 
 template <class T>
 __forceinline__ T widen(T x) {
@@ -101,6 +96,30 @@ __forceinline__ void store(T* address, Wide... values) {
   Bits bits;
   memcpy(&bits, &vector, sizeof bits);
   *reinterpret_cast<Bits*>(address) = bits;
+}
+
+/// As `from_code`, in two instructions.
+template <class T, int N>
+__forceinline__ float from_code_at(Vector<T, N> codes, int lane) {
+  unsigned words[N / 4];
+  memcpy(words, &codes, N);
+  const unsigned word = words[lane / 4], picker = 1U << lane % 4 * 8;
+  const int bits = scalar::kSigned<T> ? __dp4a(static_cast<int>(word), static_cast<int>(picker), 0x4B400000)
+                                      : __dp4a(word, picker, 0x4B400000U);
+  return __int_as_float(bits) - 0x1.8p23F;
+}
+
+/// Quantises a multiple of four elements.
+template <class To, class... Steps>
+__forceinline__ void store_codes(void* address, Steps... steps) {
+  const float all[] = {steps...};
+  Vector<unsigned, sizeof...(steps) / 4> words;
+#pragma unroll
+  for (int at = 0; at < sizeof...(steps); at += 4)
+    words.at[at / 4] = quantize_four<To>(all[at], all[at + 1], all[at + 2], all[at + 3]);
+  typename Raw<sizeof words>::Type bits;
+  memcpy(&bits, &words, sizeof bits);
+  *static_cast<decltype(bits)*>(address) = bits;
 }
 
 __forceinline__ void release_next_kernel() {

@@ -13,6 +13,15 @@ __forceinline__ T exchange(T value, int lane_mask) {
   }
 }
 
+/// The sum over this lane and those below it.
+__forceinline__ int sum_through_lane(int value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    if (const int below = __shfl_up_sync(~0U, value, distance); threadIdx.x % 32 >= distance) value += below;
+  }
+  return value;
+}
+
 /// Combines each of N values over the `Team` threads that work on one row, and gives all of them the result.
 /// Neighbours in a team are `Step` threads apart. A team that spans several warps spans the whole block.
 template <int Team, int Step, class T, int N, class Combine>

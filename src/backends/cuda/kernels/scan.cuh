@@ -1,7 +1,8 @@
-// Running sums and products along the middle axis of [outer, length, inner].
+// Running sums and products along the middle axis of [outer, length, inner], and the running count that gathers the
+// positions of true flags.
 #pragma once
 
-#include "prelude.cuh"
+#include "reduce.cuh"
 
 namespace ingot {
 
@@ -60,6 +61,40 @@ __forceinline__ void scan_by_block(const T* x, T* y, long long length, long long
     }
     __syncthreads();
   }
+}
+
+/// One block, in which a thread takes 16 flags at a time.
+template <int Threads>
+__forceinline__ void true_positions(const boolean* flags, long long* count, long long* positions, long long length) {
+  static_assert(Threads == 32 * 32);
+  constexpr int kEach = 16;
+  __shared__ int of_warps[32];
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  follow_previous_kernel();
+
+  long long total = 0;
+  for (long long start = 0; start < length; start += Threads * kEach) {
+    const long long first = start + threadIdx.x * kEach;
+    auto own = load<kEach, false>(flags + first, first + kEach <= length);
+    if (first < length && length < first + kEach) {
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) own.at[i] = load<1, false>(flags + first + i, first + i < length).at[0];
+    }
+    unsigned found = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) found |= (widen(own.at[i]) ? 1U : 0U) << i;
+    const int through_lane = sum_through_lane(__popc(found));
+    if (start > 0) __syncthreads();
+    if (lane == 31) of_warps[warp] = through_lane;
+    __syncthreads();
+    const int through_warps = sum_through_lane(of_warps[lane]);
+    long long* next =
+        positions + total + (__shfl_sync(~0U, through_warps, warp) - of_warps[warp] + through_lane - __popc(found));
+    for (; found != 0; found &= found - 1) *next++ = first + (__ffs(found) - 1);
+    total += __shfl_sync(~0U, through_warps, 31);
+  }
+  if (threadIdx.x == 0) *count = total;
+  for (long long at = total + threadIdx.x; at < length; at += Threads) positions[at] = 0;
 }
 
 }  // namespace ingot

@@ -16,6 +16,18 @@ __forceinline__ void copy_bytes(const void* source, void* target, long long byte
     static_cast<char*>(target)[at] = static_cast<const char*>(source)[at];
 }
 
+/// All the threads of the grid share the copy. `Lanes` divides `count`.
+template <int Lanes, class T>
+__forceinline__ void copy_if_moved(const T* source, T* target, long long count) {
+  if (source == target) return;
+  const long long threads = static_cast<long long>(gridDim.x) * blockDim.x;
+#pragma unroll 4
+  for (long long run = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x; run < count / Lanes;
+       run += threads) {
+    reinterpret_cast<Vector<T, Lanes>*>(target)[run] = load<Lanes, false>(source + run * Lanes, true);
+  }
+}
+
 /// *address = combine(*address, update), atomically. An element under four bytes is swapped within its aligned word.
 template <class T, class Wide, class Combine>
 __forceinline__ void combine_atomically(T* address, Wide update, Combine combine) {

@@ -19,9 +19,10 @@ template <class T, class Bias>
 struct AttentionArguments {
   HeadView<T> q, k, v;
   HeadView<Bias> bias;
-  T* result;
+  T* result;  // Null with a tail.
   int heads, heads_per_key, queries, keys;
   float scale;
+  const long long* spans;  // Of packed sequences, for which `queries` and `keys` start as the longest length.
 };
 
 struct AttentionOptions {
@@ -33,6 +34,7 @@ struct AttentionOptions {
   bool has_bias;
   bool is_causal;
   bool zero_masked_rows;
+  bool is_packed;
 };
 
 /// The queries that a block takes.
@@ -52,8 +54,34 @@ struct QueryBlock {
     return is_causal ? min(a.keys, first + Queries + a.keys - a.queries) : a.keys;
   }
 
+  /// Makes `a` the block's own packed sequence, as a batch of 1. It reads the arena.
+  template <class Arguments>
+  __forceinline__ void enter_span(Arguments& a) {
+    const long long* span = a.spans + 3 * batch;
+    start = span[0];
+    a.queries = a.keys = span[1];
+    a.q.data += start * a.q.row;
+    a.k.data += start * a.k.row;
+    a.v.data += start * a.v.row;
+    a.bias.data += batch * a.bias.batch + span[2] * (a.bias.row + a.bias.column);
+    batch = 0;
+  }
+
   int first, head, batch;
+  int start = 0;  ///< The row at which its sequence begins.
 };
+
+/// Runs a block of either kernel, unless its queries are all padding. The tail is null, or as in codegen/ends.h.
+template <class Kernel, class Tail, class... Others>
+__forceinline__ void attend(typename Kernel::Arguments arguments, Tail tail, Others... others) {
+  QueryBlock<Kernel::kQueries> block(arguments);
+  if constexpr (Kernel::kIsPacked) {
+    follow_previous_kernel();
+    block.enter_span(arguments);
+    if (block.first >= arguments.queries) return;
+  }
+  Kernel(arguments, block, others...).run(tail);
+}
 
 template <class T, class Bias, AttentionOptions Options>
 class RunningSoftmax {
@@ -112,8 +140,10 @@ class RunningSoftmax {
     for (int i = 0; i < 4; ++i) packed[i] = pack_pair<T>(weights[8 * group + 2 * i], weights[8 * group + 2 * i + 1]);
   }
 
-  /// Writes the rows of the result. Neighbouring lanes swap pairs first, so that a row's lanes fill 32 bytes.
-  __forceinline__ void write(const Sums& sums, const Arguments& a, int batch, int head, int first_query) const {
+  /// Writes the rows of the result, or gives them to the tail.
+  template <class Block, class Tail>
+  __forceinline__ void write(const Sums& sums, const Arguments& a, const Block& block, int first_query,
+                             Tail tail) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float total = totals_[row];
@@ -121,22 +151,60 @@ class RunningSoftmax {
       total += __shfl_xor_sync(~0U, total, 2);
       const bool is_zero = a.keys == 0 || (Options.zero_masked_rows && !(total > 0));
       const float factor = 1 / total;
-      const auto pair = [&](int i) { return is_zero ? 0 : pack_pair<T>(sums[i] * factor, sums[i + 1] * factor); };
+      const auto pair_at = [&](int column) {
+        const int i = column / 2 + row * 2;
+        return is_zero ? 0 : pack_pair<T>(sums[i] * factor, sums[i + 1] * factor);
+      };
       const int query = first_query + row * 8 + lane() / 4;
-      T* line = a.result + ((static_cast<long long>(batch) * a.queries + query) * a.heads + head) * Options.value_depth;
-#pragma unroll
-      for (int start = 0; start < Options.value_depth; start += 16) {
-        const unsigned left = pair(start / 2 + row * 2), right = pair(start / 2 + 4 + row * 2);
-        const bool is_odd = lane() % 2 != 0;
-        const unsigned other = __shfl_xor_sync(~0U, is_odd ? left : right, 1);
-        const int column = start + lane() % 2 * 8 + lane() / 2 % 2 * 4;
-        if (query >= a.queries || column >= Options.value_depth) continue;
-        *reinterpret_cast<uint2*>(line + column) = is_odd ? uint2{other, right} : uint2{left, other};
+      const long long first = static_cast<long long>(block.batch) * a.queries + block.start;
+      if constexpr (kSame<Tail, decltype(nullptr)>) {
+        store_line(pair_at, a.result + ((first + query) * a.heads + block.head) * Options.value_depth,
+                   query < a.queries);
+      } else {
+        finish_line(pair_at, tail, (first + min(query, a.queries - 1)) * a.heads + block.head, query < a.queries);
       }
     }
   }
 
  private:
+  // Neighbouring lanes swap pairs first, so that a row's lanes fill 32 bytes.
+  template <class Pairs>
+  static __forceinline__ void store_line(Pairs pair_at, T* line, bool is_real) {
+#pragma unroll
+    for (int start = 0; start < Options.value_depth; start += 16) {
+      const unsigned left = pair_at(start), right = pair_at(start + 8);
+      const bool is_odd = lane() % 2 != 0;
+      const unsigned other = __shfl_xor_sync(~0U, is_odd ? left : right, 1);
+      const int column = start + lane() % 2 * 8 + lane() / 2 % 2 * 4;
+      if (!is_real || column >= Options.value_depth) continue;
+      *reinterpret_cast<uint2*>(line + column) = is_odd ? uint2{other, right} : uint2{left, other};
+    }
+  }
+
+  // A row's four lanes transpose four pairs each, so that each has eight neighbours.
+  template <class Pairs, class Tail>
+  static __forceinline__ void finish_line(Pairs pair_at, Tail tail, long long line, bool is_real) {
+#pragma unroll
+    for (int start = 0; start < Options.value_depth; start += 32) {
+      unsigned pairs[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pairs[i] = start + 8 * i < Options.value_depth ? pair_at(start + 8 * i) : 0;
+#pragma unroll
+      for (int swap = 0; swap < 4; ++swap) {
+        const int distance = 1 + swap / 2, low = swap % 2 * (3 - distance), high = low + distance;
+        const bool is_high = (lane() & distance) != 0;
+        const unsigned other = __shfl_xor_sync(~0U, is_high ? pairs[low] : pairs[high], distance);
+        pairs[low] = is_high ? other : pairs[low];
+        pairs[high] = is_high ? pairs[high] : other;
+      }
+      float elements[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) elements[i] = widen(T{static_cast<unsigned short>(pairs[i / 2] >> i % 2 * 16)});
+      const int column = start + lane() % 4 * 8;
+      tail(line, min(column, Options.value_depth - 8), is_real && column < Options.value_depth)(elements);
+    }
+  }
+
   static __forceinline__ int lane() { return threadIdx.x % 32; }
   static __forceinline__ float minus_infinity() { return __uint_as_float(0xFF800000U); }
 

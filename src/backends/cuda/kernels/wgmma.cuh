@@ -39,11 +39,16 @@ __forceinline__ void pin(float (&registers)[Count]) {
 #pragma unroll
   for (float& each : registers) asm volatile("" : "+f"(each)::"memory");
 }
+template <int Count>
+__forceinline__ void pin(int (&registers)[Count]) {
+#pragma unroll
+  for (int& each : registers) asm volatile("" : "+r"(each)::"memory");
+}
 
 // An instruction names each of its registers, so there is a list for every width. Operands 0 to 5 are not sums.
 // clang-format off
-#define INGOT_EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define INGOT_EIGHT(c, i) c(sums[i]), c(sums[i + 1]), c(sums[i + 2]), c(sums[i + 3]), \
+  c(sums[i + 4]), c(sums[i + 5]), c(sums[i + 6]), c(sums[i + 7])
 #define INGOT_NAMES_1 "%6, %7, %8, %9, %10, %11, %12, %13"
 #define INGOT_NAMES_2 INGOT_NAMES_1 ", %14, %15, %16, %17, %18, %19, %20, %21"
 #define INGOT_NAMES_3 INGOT_NAMES_2 ", %22, %23, %24, %25, %26, %27, %28, %29"
@@ -60,45 +65,55 @@ __forceinline__ void pin(float (&registers)[Count]) {
 #define INGOT_NAMES_14 INGOT_NAMES_13 ", %110, %111, %112, %113, %114, %115, %116, %117"
 #define INGOT_NAMES_15 INGOT_NAMES_14 ", %118, %119, %120, %121, %122, %123, %124, %125"
 #define INGOT_NAMES_16 INGOT_NAMES_15 ", %126, %127, %128, %129, %130, %131, %132, %133"
-#define INGOT_SUMS_1 INGOT_EIGHT(0)
-#define INGOT_SUMS_2 INGOT_SUMS_1, INGOT_EIGHT(8)
-#define INGOT_SUMS_3 INGOT_SUMS_2, INGOT_EIGHT(16)
-#define INGOT_SUMS_4 INGOT_SUMS_3, INGOT_EIGHT(24)
-#define INGOT_SUMS_5 INGOT_SUMS_4, INGOT_EIGHT(32)
-#define INGOT_SUMS_6 INGOT_SUMS_5, INGOT_EIGHT(40)
-#define INGOT_SUMS_7 INGOT_SUMS_6, INGOT_EIGHT(48)
-#define INGOT_SUMS_8 INGOT_SUMS_7, INGOT_EIGHT(56)
-#define INGOT_SUMS_9 INGOT_SUMS_8, INGOT_EIGHT(64)
-#define INGOT_SUMS_10 INGOT_SUMS_9, INGOT_EIGHT(72)
-#define INGOT_SUMS_11 INGOT_SUMS_10, INGOT_EIGHT(80)
-#define INGOT_SUMS_12 INGOT_SUMS_11, INGOT_EIGHT(88)
-#define INGOT_SUMS_13 INGOT_SUMS_12, INGOT_EIGHT(96)
-#define INGOT_SUMS_14 INGOT_SUMS_13, INGOT_EIGHT(104)
-#define INGOT_SUMS_15 INGOT_SUMS_14, INGOT_EIGHT(112)
-#define INGOT_SUMS_16 INGOT_SUMS_15, INGOT_EIGHT(120)
+#define INGOT_SUMS_1(c) INGOT_EIGHT(c, 0)
+#define INGOT_SUMS_2(c) INGOT_SUMS_1(c), INGOT_EIGHT(c, 8)
+#define INGOT_SUMS_3(c) INGOT_SUMS_2(c), INGOT_EIGHT(c, 16)
+#define INGOT_SUMS_4(c) INGOT_SUMS_3(c), INGOT_EIGHT(c, 24)
+#define INGOT_SUMS_5(c) INGOT_SUMS_4(c), INGOT_EIGHT(c, 32)
+#define INGOT_SUMS_6(c) INGOT_SUMS_5(c), INGOT_EIGHT(c, 40)
+#define INGOT_SUMS_7(c) INGOT_SUMS_6(c), INGOT_EIGHT(c, 48)
+#define INGOT_SUMS_8(c) INGOT_SUMS_7(c), INGOT_EIGHT(c, 56)
+#define INGOT_SUMS_9(c) INGOT_SUMS_8(c), INGOT_EIGHT(c, 64)
+#define INGOT_SUMS_10(c) INGOT_SUMS_9(c), INGOT_EIGHT(c, 72)
+#define INGOT_SUMS_11(c) INGOT_SUMS_10(c), INGOT_EIGHT(c, 80)
+#define INGOT_SUMS_12(c) INGOT_SUMS_11(c), INGOT_EIGHT(c, 88)
+#define INGOT_SUMS_13(c) INGOT_SUMS_12(c), INGOT_EIGHT(c, 96)
+#define INGOT_SUMS_14(c) INGOT_SUMS_13(c), INGOT_EIGHT(c, 104)
+#define INGOT_SUMS_15(c) INGOT_SUMS_14(c), INGOT_EIGHT(c, 112)
+#define INGOT_SUMS_16(c) INGOT_SUMS_15(c), INGOT_EIGHT(c, 120)
 #define INGOT_WIDTHS(X) \
   X(1, 16) X(2, 32) X(3, 48) X(4, 64) X(5, 80) X(6, 96) X(7, 112) X(8, 128) \
   X(9, 144) X(10, 160) X(11, 176) X(12, 192) X(13, 208) X(14, 224) X(15, 240) X(16, 256)
-#define INGOT_WGMMA(count, width, type, operands, ...) \
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %0, 0; wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." \
-               type "." type " {" INGOT_NAMES_##count "}, " operands "; }" \
-               : "+r"(adds), "+l"(b), __VA_ARGS__, INGOT_SUMS_##count)
+#define INGOT_WGMMA(count, width, form, kind, operands, ...) \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %0, 0; wgmma.mma_async.sync.aligned.m64n" #width form \
+               " {" INGOT_NAMES_##count "}, " operands "; }" \
+               : "+r"(adds), "+l"(b), __VA_ARGS__, INGOT_SUMS_##count(kind))
 #define INGOT_EITHER_TYPE(count, width, ...) \
   if constexpr (Count == 8 * count) { \
-    if constexpr (kSame<T, half>) INGOT_WGMMA(count, width, "f16", __VA_ARGS__); \
-    else INGOT_WGMMA(count, width, "bf16", __VA_ARGS__); \
+    if constexpr (kSame<T, half>) INGOT_WGMMA(count, width, "k16.f32.f16.f16", "+f", __VA_ARGS__); \
+    else INGOT_WGMMA(count, width, "k16.f32.bf16.bf16", "+f", __VA_ARGS__); \
   }
 #define INGOT_FROM_TILES(count, width) INGOT_EITHER_TYPE(count, width, \
   "%2, %1, adds, 1, 1, 0, 0", "+l"(a), "=r"(unused[0]), "=r"(unused[1]), "=r"(unused[2]))
 #define INGOT_FROM_REGISTERS(count, width) INGOT_EITHER_TYPE(count, width, \
   "{%2, %3, %4, %5}, %1, adds, 1, 1, 1", "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]))
+#define INGOT_FROM_REGISTERS_AND_ROWS(count, width) INGOT_EITHER_TYPE(count, width, \
+  "{%2, %3, %4, %5}, %1, adds, 1, 1, 0", "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]))
 // clang-format on
 
 /// Starts sums[64 x n] = a[64 x 16] b[n x 16]^T, on top of what they hold if `adds`.
 template <class T, int Count>
+  requires(sizeof(T) == 2)
 __forceinline__ void multiply_tiles(float (&sums)[Count], unsigned long long a, unsigned long long b, int adds) {
   [[maybe_unused]] unsigned unused[3];
   INGOT_WIDTHS(INGOT_FROM_TILES)
+}
+
+/// The same with `a` in registers, which must stay as they are until the product has been awaited.
+template <class T, int Count>
+  requires(sizeof(T) == 2)
+__forceinline__ void multiply_tiles(float (&sums)[Count], unsigned (&a)[4], unsigned long long b, int adds) {
+  INGOT_WIDTHS(INGOT_FROM_REGISTERS_AND_ROWS)
 }
 
 /// Starts sums[64 x n] += a[64 x 16] b[16 x n]. `a` must stay as it is until the product has been awaited.

@@ -2,6 +2,7 @@
 // "wgmma GROUPS KEYS".
 #include <algorithm>
 
+#include "backends/cuda/codegen/ends.h"
 #include "backends/cuda/codegen/types.h"
 #include "backends/cuda/tactics/family.h"
 #include "base/dtype.h"
@@ -14,6 +15,25 @@ constexpr std::int64_t kVector = 8;
 constexpr std::int64_t kDeepest = 128;
 constexpr int kKeysPerTile = 64;
 constexpr std::size_t kBias = 3;
+constexpr std::size_t kSpans = 4;
+
+/// What an Attention and a PackedAttention have in common.
+struct Problem {
+  explicit Problem(const ir::Node& node) : is_packed(node.is<ir::op::PackedAttention>()), heads(node.inputs[0].dim(2)) {
+    const auto* packed = node.as<ir::op::PackedAttention>();
+    attention = is_packed ? packed->each : *node.as<ir::op::Attention>();
+    sequences = node.inputs[is_packed ? kSpans : 0].dim(0);
+    queries = is_packed ? packed->longest : node.inputs[0].dim(1);
+    keys = is_packed ? packed->longest : node.inputs[1].dim(1);
+  }
+
+  bool is_packed;
+  Dim heads;
+  ir::op::Attention attention;
+  Dim sequences;
+  Dim queries;
+  Dim keys;
+};
 
 bool is_whole_vectors(const Dim& dim) { return dim.known_factor() % kVector == 0; }
 
@@ -37,40 +57,47 @@ struct Division {
   int keys = 0;
 
   int queries() const { return warps * slabs * 16; }
-  Dim blocks(ir::Value q) const { return ceil_div(q.dim(1), queries()) * q.dim(2) * q.dim(0); }
+  Dim blocks(const Problem& problem) const {
+    return ceil_div(problem.queries, queries()) * problem.heads * problem.sequences;
+  }
 };
 
 /// The arguments that both kernels' templates start with.
 std::string template_arguments(const ir::Node& node, const Division& division) {
-  const auto& attention = *node.as<ir::op::Attention>();
-  return fmt::format("{}, {}, AttentionOptions{{{}, {}, {}, {}, {}, {}, {}, {}}}",
-                     storage_type(node.inputs[0].element()), storage_type(node.inputs.back().element()),
+  const Problem problem(node);
+  const bool has_bias = node.inputs.size() > kBias;
+  return fmt::format("{}, {}, AttentionOptions{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+                     storage_type(node.inputs[0].element()), storage_type(node.inputs[has_bias ? kBias : 0].element()),
                      node.inputs[0].dim(-1).constant(), node.inputs[2].dim(-1).constant(), division.warps,
-                     division.slabs, division.keys, node.inputs.size() > kBias, attention.causal,
-                     attention.zero_masked_rows);
+                     division.slabs, division.keys, has_bias, problem.attention.causal,
+                     problem.attention.zero_masked_rows, problem.is_packed);
 }
 
+/// The arguments and the tail, which it defines.
 std::string arguments(const plan::Region& region, Code& code) {
   const ir::Node& node = *region.anchor;
-  const ir::Value q = node.inputs[0];
-  const ir::Value k = node.inputs[1];
+  const Problem problem(node);
+  const bool has_tail = region.graph.outputs()[0].value != node.result();
+  if (has_tail) write_tail(code, region, kVector);
   std::string text;
   for (std::size_t operand = 0; operand <= kBias; ++operand) {
     text += (operand < node.inputs.size() ? head_view(region, operand, code) : "{}") + ", ";
   }
-  text += "p.y";
-  for (const Dim& size : {q.dim(2), floor_div(q.dim(2), k.dim(2)), q.dim(1), k.dim(1)}) {
+  text += has_tail ? "nullptr" : "p.y";
+  for (const Dim& size :
+       {problem.heads, floor_div(problem.heads, node.inputs[1].dim(2)), problem.queries, problem.keys}) {
     text += fmt::format(", int({})", code.size(size));
   }
-  return fmt::format("{{{}, {}}}", text, literal(DType::float32, node.as<ir::op::Attention>()->scale));
+  return fmt::format("{{{}, {}, {}}}, {}", text, literal(DType::float32, problem.attention.scale),
+                     problem.is_packed ? operand(region, kSpans) : "nullptr", has_tail ? "tail" : "nullptr");
 }
 
 Program write_for_warps(const plan::Region& region, const Division& division) {
   const ir::Node& node = *region.anchor;
   Code code;
-  code.line(fmt::format("Attention<{}>({}).run();", template_arguments(node, division), arguments(region, code)));
+  code.line(fmt::format("attend<Attention<{}>>({});", template_arguments(node, division), arguments(region, code)));
   Program program =
-      make_program(region.graph, code, "attention.cuh", division.blocks(node.inputs[0]), division.warps * 32);
+      make_program(region.graph, code, "attention.cuh", division.blocks(Problem(node)), division.warps * 32);
   const int pitch = static_cast<int>(deepest(node) + 15) / 16 * 32 + 16;
   program.shared_bytes = (division.queries() + 4 * division.keys) * pitch;
   return program;
@@ -100,13 +127,13 @@ Program write_for_warp_groups(const plan::Region& region, const Division& divisi
   const int least_bytes = (division.queries() + 4 * division.keys) * pitch + kOtherBytes;
   const int resident = std::max(1, std::min(2048 / registers / division.warps, kProcessorBytes / least_bytes));
   const int room = kProcessorBytes / resident - kOtherBytes - division.queries() * pitch;
-  const auto tiles = ceil_div(node.inputs[1].dim(1), division.keys).most();
+  const auto tiles = ceil_div(Problem(node).keys, division.keys).most();
   const auto stages = std::clamp<std::int64_t>(std::min<std::int64_t>(room / (2 * division.keys * pitch), tiles), 1, 6);
 
   Code code;
-  code.line(fmt::format("HopperAttention<{}, {}>({}, maps.at).run();", template_arguments(node, division), stages,
+  code.line(fmt::format("attend<HopperAttention<{}, {}>>({}, maps.at);", template_arguments(node, division), stages,
                         arguments(region, code)));
-  Program program = make_program(region.graph, code, "attention_hopper.cuh", division.blocks(node.inputs[0]),
+  Program program = make_program(region.graph, code, "attention_hopper.cuh", division.blocks(Problem(node)),
                                  division.warps * 32, {.maps = 3, .resident = resident});
   program.shared_bytes = static_cast<int>(division.queries() + 2 * stages * division.keys) * pitch + 128;
   program.views = [&region, division, row](const Bindings& bindings) {
@@ -128,7 +155,7 @@ Program write_for_warp_groups(const plan::Region& region, const Division& divisi
 
 // Small tiles of keys leave room for more warps. Large ones cost less for each key, if the keys fill them.
 std::vector<int> keys_per_tile(const ir::Node& node) {
-  const std::int64_t keys = std::max<std::int64_t>(node.inputs[1].dim(1).usual(), 1);
+  const std::int64_t keys = std::max<std::int64_t>(Problem(node).keys.usual(), 1);
   std::vector<int> choices{kKeysPerTile};
   for (const std::int64_t most : {128, deepest(node) <= 64 ? 208 : 128}) {
     const std::int64_t tiles = (keys + most - 1) / most;
@@ -145,9 +172,9 @@ class FusedAttention final : public Family {
   std::string_view name() const override { return "attention"; }
 
   std::vector<plan::Bid> bid(const plan::Region& region) override {
-    if (!region.has_anchor<ir::op::Attention>()) return {};
-    const ir::Value q = region.anchor->inputs[0];
-    const bool fills_gpu = Division{4, 1}.blocks(q).usual() >= environment().target.processors;
+    if (!region.has_anchor<ir::op::Attention>() && !region.has_anchor<ir::op::PackedAttention>()) return {};
+    const Problem problem(*region.anchor);
+    const bool fills_gpu = Division{4, 1}.blocks(problem).usual() >= environment().target.processors;
     const bool is_shallow = deepest(*region.anchor) <= 64;
     std::vector<plan::Bid> bids;
     const auto add = [&](const std::string& recipe) { bids.push_back({recipe, static_cast<int>(bids.size())}); };
@@ -155,7 +182,7 @@ class FusedAttention final : public Family {
       for (const int keys : keys_per_tile(*region.anchor)) {
         add(fmt::format("wgmma 1 {}", keys));
         // Two groups halve the reading of keys, which pays only for long or deep heads.
-        if (fills_gpu && (q.dim(1).usual() > 512 || !is_shallow)) add(fmt::format("wgmma 2 {}", keys));
+        if (fills_gpu && (problem.queries.usual() > 512 || !is_shallow)) add(fmt::format("wgmma 2 {}", keys));
       }
     }
     add("mma 4 1");
@@ -186,6 +213,7 @@ bool attention_takes(const ir::Node& node, const Target& target) {
 }
 
 bool attention_reads(std::size_t operand, const plan::Strided& view) {
+  if (operand == kSpans) return false;
   return operand == kBias || (view.strides.back() == 1 && is_whole_vectors(view.offset) &&
                               std::all_of(view.strides.begin(), view.strides.end() - 1, is_whole_vectors));
 }

@@ -49,7 +49,7 @@ class LoadedProgram {
             .blocks = static_cast<unsigned>(blocks),
             .threads = static_cast<unsigned>(program_.threads),
             .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
-            .starts_early = environment_.target.has_dependent_launch(),
+            .starts_early = environment_.target.has_dependent_launch() && environment_.options.overlaps_launches,
             .numbers = std::move(numbers),
             .views = program_.views ? program_.views(bindings) : std::vector<TensorView>{}};
   }

@@ -253,7 +253,7 @@ class CublasLt final : public Family {
 
   std::vector<plan::Bid> bid(const plan::Region& region) override {
     const std::optional<Gemm> gemm = as_gemm(region);
-    if (!gemm || !is_float(gemm->type)) return {};
+    if (!gemm || !is_float(gemm->type) || !region.counts().empty()) return {};
     const std::optional<LibraryTail> tail = library_tail(region);
     if (!tail || (gemm->type == DType::float64 && !tail->is_empty())) return {};
     if (!environment().gpu) return {{}};

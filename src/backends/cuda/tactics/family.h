@@ -30,6 +30,10 @@ class Family {
   virtual ~Family() = default;
   /// The first word of its recipes.
   virtual std::string_view name() const = 0;
+  /// Whether it is shown the regions that are not plain.
+  virtual bool fuses_freely() const { return false; }
+  /// Whether it is shown the regions that hold a quantised contraction.
+  virtual bool takes_codes() const { return false; }
   /// Bids, whose recipes lack that word.
   virtual std::vector<plan::Bid> bid(const plan::Region& region) = 0;
   virtual std::unique_ptr<plan::Tactic> make(const plan::Region& region, std::istream& recipe) = 0;
@@ -42,10 +46,14 @@ class Family {
 };
 
 std::unique_ptr<Family> generated_family(const Environment& environment);
+std::unique_ptr<Family> append_family(const Environment& environment);
 std::unique_ptr<Family> attention_family(const Environment& environment);
 std::unique_ptr<Family> wgmma_family(const Environment& environment);
+std::unique_ptr<Family> mma_family(const Environment& environment);
+std::unique_ptr<Family> excite_family(const Environment& environment);
 std::unique_ptr<Family> cublaslt_family(const Environment& environment);
 std::unique_ptr<Family> cudnn_family(const Environment& environment);
+std::unique_ptr<Family> positions_family(const Environment& environment);
 std::unique_ptr<Family> recurrent_family(const Environment& environment);
 std::unique_ptr<Family> scan_family(const Environment& environment);
 std::unique_ptr<Family> scatter_family(const Environment& environment);
@@ -55,6 +63,18 @@ std::unique_ptr<Family> suppress_family(const Environment& environment);
 /// Whether the fused attention kernel takes this node, and this operand of it in place.
 bool attention_takes(const ir::Node& node, const Target& target);
 bool attention_reads(std::size_t operand, const plan::Strided& view);
+
+/// Whether the wgmma kernel may take this anchor with a head, or move its result.
+bool wgmma_fuses_freely(const ir::Node& node, const Target& target);
+/// Whether it takes this MatMul with its rows counted on the device.
+bool wgmma_counts_rows(const ir::Node& node, const SymbolNames& counts, const Target& target);
+
+/// Whether the mma kernel takes this quantised contraction, with any head, tail and move.
+bool mma_takes(const ir::Node& node, const Target& target);
+/// The terms in one element of a convolution or a pooling, if they are few enough to be written out.
+std::optional<std::int64_t> window_terms(const ir::Node& node);
+/// Whether it is a product by compressed weights with so few rows that each is best summed on its own.
+bool has_lone_rows(const ir::Node& node);
 
 plan::Finding examine_cublaslt();
 plan::Finding examine_cudnn();

@@ -78,6 +78,12 @@ std::optional<LibraryTail> library_tail(const plan::Region& region) {
   return tail;
 }
 
+std::optional<plan::Strided> in_memory(ir::Value operand) {
+  const std::optional<plan::Strided> view =
+      plan::strided(operand.node().is(ir::Fn::identity) ? operand.node().inputs[0] : operand);
+  return view && view->base.as<op::Input>() != nullptr ? view : std::nullopt;
+}
+
 std::optional<Gemm> as_gemm(const plan::Region& region) {
   if (region.anchor == nullptr) return std::nullopt;
   const ir::Node& node = *region.anchor;
@@ -86,9 +92,9 @@ std::optional<Gemm> as_gemm(const plan::Region& region) {
 
   const std::size_t batch_rank = batch_rank_of(node);
   const auto matrix_at = [&](std::size_t operand) {
-    const plan::Strided view = plan::strided(node.inputs[operand]).value();
-    std::optional<Matrix> matrix = as_matrix(node.inputs[operand].shape(), view, batch_rank);
-    if (matrix) matrix->operand = region.operand_index(view.base);
+    const std::optional<plan::Strided> view = in_memory(node.inputs[operand]);
+    std::optional<Matrix> matrix = view ? as_matrix(node.inputs[operand].shape(), *view, batch_rank) : std::nullopt;
+    if (matrix) matrix->operand = region.operand_index(view->base);
     return matrix;
   };
   const std::optional<Matrix> a = matrix_at(0);

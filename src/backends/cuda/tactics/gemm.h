@@ -40,6 +40,9 @@ struct Gemm {
   bool tf32 = false;
 };
 
+/// Where an anchor's operand lies, unless a head computes it. A head that only copies is seen through.
+std::optional<plan::Strided> in_memory(ir::Value operand);
+
 /// The region's anchor, if it is a MatMul or a convolution that looks at one position.
 std::optional<Gemm> as_gemm(const plan::Region& region);
 

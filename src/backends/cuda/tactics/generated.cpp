@@ -1,4 +1,4 @@
-// Kernels written for the region at hand. Recipes: "tile LANES ROWS" and "team SIZE INTERLEAVED".
+// Kernels written for the region at hand. Recipes: "tile LANES ROWS AXIS" and "team SIZE INTERLEAVED".
 #include <algorithm>
 #include <bit>
 
@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "ir/decompose.h"
+#include "ir/quantised.h"
 #include "ir/rewrite.h"
 #include "ir/traits.h"
 
@@ -23,7 +24,7 @@ constexpr int kLargestBlock = 512;
 
 class Bids {
  public:
-  void add(Tile tile) { add(fmt::format("tile {} {}", tile.lanes, tile.rows)); }
+  void add(Tile tile) { add(fmt::format("tile {} {} {}", tile.lanes, tile.rows, tile.axis)); }
   void add(Team team) { add(fmt::format("team {} {}", team.size, team.interleaved)); }
   std::vector<plan::Bid> take() { return std::move(bids_); }
 
@@ -67,13 +68,20 @@ void bid_windows(const plan::Region& region, std::int64_t terms, Bids& bids) {
   if (result.size().usual() < (1 << 20)) bids.add(Tile{std::min(lanes, 2), 1});
 }
 
-/// The terms in one element of a convolution or a pooling, if they are few enough to be written out.
-std::optional<std::int64_t> window_terms(const ir::Node& node) {
-  Dim terms = kUnbounded;
-  if (const auto* pool = node.as<op::WindowReduce>()) terms = element_count(pool->window.size);
-  if (node.is<op::Conv>()) terms = product(std::span(node.inputs[1].shape()).subspan(1));
-  if (!terms.is_constant() || terms.constant() > kMostWindowTerms) return std::nullopt;
-  return terms.constant();
+// A thread that takes a square can read along one side and write along the other.
+void bid_squares(const ir::Graph& graph, Bids& bids) {
+  constexpr std::int64_t kLeastElements = 1 << 15;
+  const ir::Value result = graph.outputs()[0].value;
+  for (const ir::Node* node : graph.nodes()) {
+    const auto* transpose = node->as<op::Transpose>();
+    if (transpose == nullptr || node->results[0].shape != result.shape() || result.size().usual() < kLeastElements)
+      continue;
+    const ir::Axes& order = transpose->permutation;
+    const auto axis = static_cast<int>(std::max_element(order.begin(), order.end()) - order.end());
+    const int rows = lanes_dividing(result.dim(axis), 8);
+    const int widest = 16 / static_cast<int>(size_of(result.element()));
+    if (axis != -1 && rows > 1) bids.add(Tile{lanes_dividing(result.dim(-1), std::min(widest, 8)), rows, axis});
+  }
 }
 
 // The extreme, and then the first or the last place that has it: two reductions over one row.
@@ -93,6 +101,7 @@ bool is_slight_product(const plan::Region& region) {
   constexpr std::int64_t kMostProducts = std::int64_t{1} << 21;
   const std::optional<Gemm> gemm = as_gemm(region);
   if (!gemm || !gemm->batch.empty() || gemm->k.least() < 2) return false;
+  if (ir::is_quantised(region.anchor->op)) return has_lone_rows(*region.anchor);
   if (region.anchor->is<op::MatMul>() && region.anchor->inputs[1].rank() != 2) return false;
   // It would be slow at any larger size.
   return gemm->m.most() <= 64 && gemm->k.is_constant() && gemm->n.is_constant() &&
@@ -111,8 +120,10 @@ ir::Graph as_reduction(const plan::Region& region) {
   };
   return ir::rewrite(region.graph, [&](ir::Graph& into, const ir::Node& old, ir::Values inputs) -> ir::Values {
     if (&old == region.anchor) {
-      const ir::Value weights =
-          old.is<op::Conv>() ? reshape(inputs[1], {inputs[1].dim(0), inputs[1].dim(-1)}) : inputs[1];
+      ir::Value weights = old.is<op::Conv>() ? reshape(inputs[1], {inputs[1].dim(0), inputs[1].dim(-1)}) : inputs[1];
+      if (ir::has_compressed_weights(old)) {
+        weights = ir::map_blocks(ir::Fn::mul, cast(ir::decoded(weights), inputs[0].element()), inputs[2]);
+      }
       const ir::Value terms = opened(inputs[0], axis == rank ? rank - 1 : rank) * weights;
       return {reshape(reduce(terms, ir::Reduction::sum, {axis}), result)};
     }
@@ -135,8 +146,13 @@ class Generated final : public Family {
   using Family::Family;
 
   std::string_view name() const override { return "generated"; }
+  bool fuses_freely() const override { return true; }
+  bool takes_codes() const override { return true; }
 
   std::vector<plan::Bid> bid(const plan::Region& region) override {
+    // A plain loop would compute a reduction in the head again for every term.
+    if (region.has_head && region.holds<op::Reduce>()) return {};
+    if (!region.is_plain()) return {{.recipe = "plain", .is_baseline = true}};
     Bids bids;
     if (region.anchor == nullptr || region.has_anchor<op::ArgReduce>()) {
       const ir::Graph graph = expanded(region.graph);
@@ -144,6 +160,7 @@ class Generated final : public Family {
         bid_teams(*layout, environment().target, bids);
       } else {
         bids.add(Tile{lanes_dividing(graph.outputs()[0].value.size(), useful_lanes(graph)), 1});
+        bid_squares(graph, bids);
       }
       return bids.take();
     }
@@ -167,11 +184,13 @@ class Generated final : public Family {
     std::string form;
     int first = 1;
     int second = 1;
+    int axis = -2;
     if (recipe >> form; form != "plain") recipe >> first >> second;
+    if (form == "tile") recipe >> axis;
     const bool is_product = form == "team" && region.anchor != nullptr && ir::is_contraction(region.anchor->op);
     const ir::Graph graph = is_product ? as_reduction(region) : expanded(region.graph);
     if (form != "team") {
-      return compiled_tactic(write_elementwise(graph, region.is_weight, {first, second}, true), environment());
+      return compiled_tactic(write_elementwise(graph, region.is_weight, {first, second, axis}, true), environment());
     }
     const std::optional<RowLayout> layout = row_layout(graph);
     if (!layout) return nullptr;
@@ -180,6 +199,22 @@ class Generated final : public Family {
 };
 
 }  // namespace
+
+std::optional<std::int64_t> window_terms(const ir::Node& node) {
+  Dim terms = kUnbounded;
+  if (const auto* pool = node.as<op::WindowReduce>()) terms = element_count(pool->window.size);
+  if (node.is<op::Conv>()) terms = product(std::span(node.inputs[1].shape()).subspan(1));
+  if (!terms.is_constant() || terms.constant() > kMostWindowTerms) return std::nullopt;
+  return terms.constant();
+}
+
+bool has_lone_rows(const ir::Node& node) {
+  constexpr std::int64_t kMostRows = 2;
+  if (!node.is<op::MatMul>() || !ir::has_compressed_weights(node) || node.inputs[1].rank() != 2) return false;
+  const ir::Value weights = node.inputs[1];
+  return is_static(weights.shape()) && weights.dim(0).least() >= 2 && weights.dim(1) != 0 &&
+         node.inputs[0].size().usual() <= kMostRows * weights.dim(0).constant();
+}
 
 std::unique_ptr<Family> generated_family(const Environment& environment) {
   return std::make_unique<Generated>(environment);

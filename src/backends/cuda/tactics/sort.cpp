@@ -1,6 +1,7 @@
-// The launcher of kernels/sort.cuh.
+// TopK, by kernels/sort.cuh or, with the recipe "best", by kernels/best.cuh.
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "backends/cuda/codegen/types.h"
 #include "backends/cuda/tactics/family.h"
@@ -12,6 +13,7 @@ namespace {
 constexpr int kThreads = 1024;
 constexpr std::int64_t kChunk = std::int64_t{2} * kThreads;
 constexpr std::size_t kEntryBytes = 16;
+constexpr std::int64_t kMostBest = 16384;  // Each batch of them reads the whole line again.
 
 enum Kernels : std::uint8_t { kWithinChunks, kAcrossChunks };
 
@@ -38,12 +40,26 @@ class Sort final : public Family {
   std::string_view name() const override { return "sort"; }
 
   std::vector<plan::Bid> bid(const plan::Region& region) override {
-    return std::vector<plan::Bid>(region.has_anchor<ir::op::TopK>() ? 1 : 0);
+    if (!region.has_anchor<ir::op::TopK>()) return {};
+    const auto& top_k = *region.anchor->as<ir::op::TopK>();
+    const ir::Value x = region.anchor->inputs[0];
+    const Dim& length = x.dim(top_k.axis);
+    if (size_of(x.element()) > 4 || length.most() > std::numeric_limits<int>::max() || top_k.count.most() > kMostBest)
+      return {{}};
+    // A sort works on a count's bound, which the tuner would take for its usual value.
+    if (!region.counts().empty()) return {{.recipe = "best"}};
+    return {{.rank = 1}, {.recipe = "best", .rank = length.usual() > kThreads ? 0 : 2}};
   }
 
-  std::unique_ptr<plan::Tactic> make(const plan::Region& region, std::istream& /*recipe*/) override {
+  std::unique_ptr<plan::Tactic> make(const plan::Region& region, std::istream& recipe) override {
     const auto& top_k = *region.anchor->as<ir::op::TopK>();
     const Lines lines(region.anchor->inputs[0].shape(), top_k.axis);
+    if (std::string form; recipe >> form) {
+      Code code;
+      code.line(fmt::format("take_best({}, p.y, p.y1, {}, {});", operand(region, 0),
+                            code.sizes({lines.length, lines.inner, top_k.count}), top_k.largest));
+      return compiled_tactic(make_program(region.graph, code, "best.cuh", lines.count, kThreads), environment());
+    }
     Code within;
     within.line(
         fmt::format("sort_within_chunks<{}>({{{}, p.y, p.y1, static_cast<SortEntry*>(p.workspace), {}, p.pass[0], "

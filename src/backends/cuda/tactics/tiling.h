@@ -15,6 +15,10 @@ struct ProductSize {
   std::int64_t channels = 0;  ///< The depth of one tap. A matrix has one tap.
   std::int64_t taps = 1;
   int processors = 0;
+  bool has_head = false;    ///< Whether the threads compute the input, which then has one tap.
+  bool is_grouped = false;  ///< Whether a tile must be as wide as `channels`, which are then its own.
+  bool reads_bytes = false;
+  bool stores_bytes = false;  ///< Whether a thread should hold 16 columns, for its stores to be as wide as they can.
 
   /// The elements along the depth in one stage of the ring.
   int depth() const { return channels <= 32 ? 32 : 64; }
@@ -35,10 +39,12 @@ struct Tiling {
 
   int rows() const { return 64 * slabs * (alternates ? 1 : groups); }
   /// Neighbouring columns that a thread holds.
-  int lanes() const { return width % 32 == 0 ? 8 : 4; }
+  int lanes(const ProductSize& size) const;
   int threads() const { return groups == 1 ? 160 : 384; }
   std::int64_t blocks(const ProductSize& size) const;
   int stages(const ProductSize& size) const;
+  /// How many steps a head computes at a time; 0 without one.
+  int head_steps(const ProductSize& size) const;
   int shared_bytes(const ProductSize& size) const;
   /// Rough, and good only for ranking.
   double microseconds(const ProductSize& size) const;

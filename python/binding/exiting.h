@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cxxabi.h>
+#include <unistd.h>
+
+namespace ingot::python {
+
+/// Before 3.14, an interpreter that is exiting ends a daemon thread that asks for the GIL by unwinding its stack, which
+/// would abort the process in the library. Where `body` meets that, the thread sleeps instead.
+template <class Body>
+auto unless_exiting(const Body& body) {
+  try {
+    return body();
+  } catch (const abi::__forced_unwind&) {
+    for (;;) pause();
+  }
+}
+
+}  // namespace ingot::python
