@@ -5,11 +5,12 @@ import importlib.metadata
 import os
 import platform
 import subprocess
+import time
 from pathlib import Path
 
 import ingot
 
-PACKAGES = ("torch", "triton", "timm", "transformers", "onnxruntime", "nvidia-cublas", "nvidia-cudnn-cu13")
+PACKAGES = ("torch", "triton", "timm", "transformers", "onnxruntime", "openvino", "nvidia-cublas", "nvidia-cudnn-cu13")
 PRECISIONS = {"cuda": "fp16", "cpu": "fp32"}
 TOLERANCES = {"cuda": 1e-2, "cpu": 1e-4}
 
@@ -33,6 +34,17 @@ def default_device() -> str:
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def wait_for_idle_threads() -> None:
+    """Both sides' threads spin for a while after a run, on cores that the other side is about to need."""
+    pause = 0.02
+    for _ in range(250):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
+    raise RuntimeError("threads are still spinning 5 s after a run; unset OMP_WAIT_POLICY and GOMP_SPINCOUNT")
 
 
 def version_of(package: str) -> str | None:

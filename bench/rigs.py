@@ -9,6 +9,7 @@ from typing import Protocol
 
 import torch
 
+from bench import machine
 from bench.models import Inputs
 from bench.workloads import OUTPUT
 
@@ -145,7 +146,7 @@ class CpuRig:
         """A call returns when its work is over."""
 
     def time(self, launch: Callable[[], object], runs: int) -> Block:
-        wait_for_idle_threads()
+        machine.wait_for_idle_threads()
         launch()  # Wakes this side's threads, and brings its weights back into the caches.
         return Block([wall_milliseconds(launch) for _ in range(runs)])
 
@@ -190,14 +191,3 @@ def alternate_on_host(rig: Rig, calls: Sequence[Callable[[], object]], runs: int
             times += [wall_milliseconds(call) for _ in range(size)]
     rig.synchronize()
     return [statistics.median(times[sizes[0] :]) for times in samples]
-
-
-def wait_for_idle_threads() -> None:
-    """Both sides' threads spin for a while after a run, on cores that the other side is about to need."""
-    pause = 0.02
-    for _ in range(250):
-        before = time.process_time()
-        time.sleep(pause)
-        if time.process_time() - before < pause / 10:
-            return
-    raise RuntimeError("threads are still spinning 5 s after a run; unset OMP_WAIT_POLICY and GOMP_SPINCOUNT")

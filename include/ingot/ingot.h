@@ -71,6 +71,8 @@ struct BuildOptions {
   std::optional<std::size_t> workspace = {};
   /// Operators that Ingot lacks, such as those from `load_plugin`.
   std::vector<Operator> operators = {};
+  /// The threads of one run on the CPU. With 0, OMP_NUM_THREADS or else the cores that the process may use.
+  int threads = 0;
 };
 
 struct LoadOptions {
@@ -81,6 +83,8 @@ struct LoadOptions {
   bool strict = false;
   /// Those that it was built with, but for compositions.
   std::vector<Operator> operators = {};
+  /// As in `BuildOptions`. An engine's file does not keep it.
+  int threads = 0;
 };
 
 struct TensorInfo {

@@ -47,7 +47,7 @@ EnginePointer build(Part part, const Options& options, const Log& log) {
   runtime::Draft draft = runtime::draft_model(part.model, "", chosen, log);
   part = {};
   return runtime::Engine::create({.model = runtime::finish_draft(std::move(draft), chosen, log)},
-                                 {.device = chosen.device, .log = log});
+                                 {.device = chosen.device, .log = log, .threads = chosen.threads});
 }
 
 EnginePointer from_cache(const std::string& path, const Options& options, const Log& log) {
@@ -95,7 +95,8 @@ EnginePointer load_engine(const Bytes& file, const std::string& path, const Opti
     log.warning(fmt::format("an EPContext model stays in {}, which it was made in, and does not become {}", precision,
                             options.build.precision));
   }
-  return runtime::Engine::create(std::move(contents), {.device = options.build.device, .log = log});
+  return runtime::Engine::create(std::move(contents),
+                                 {.device = options.build.device, .log = log, .threads = options.build.threads});
 }
 
 }  // namespace ingot::ort

@@ -9,6 +9,7 @@
 #include "base/split.h"
 #include "base/tensors.h"
 #include "passes/pipeline.h"
+#include "runtime/options.h"
 
 namespace ingot::ort {
 namespace {
@@ -65,6 +66,7 @@ constexpr std::pair<std::string_view, void (*)(Options&, Text)> kSetters[] = {
     {"device", [](Options& options, Text text) { options.build.device = text; }},
     {"precision", set_precision},
     {"workspace", [](Options& options, Text text) { options.build.workspace = parse_bytes("it", text); }},
+    {"threads", [](Options& options, Text text) { runtime::set_option(options.build, "threads", text); }},
     {"shapes", set_shapes},
     {"min_subgraph_size", set_least_size},
     {"exclude_operators",

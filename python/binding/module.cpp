@@ -239,14 +239,15 @@ void quantize_model(const nb::bytes& source, bool is_path, const nb::bytes& outp
 }
 
 Engine load_engine(const nb::bytes& path, const std::string& device, bool fallback, bool strict,
-                   const std::vector<Operator>& operators, const Messages& messages) {
+                   const std::vector<Operator>& operators, int threads, const Messages& messages) {
   const std::string name = string_of(path);
   const GilRelease released;
   return load(name, {.device = device,
                      .log = messages.log_function(),
                      .fallback = fallback,
                      .strict = strict,
-                     .operators = operators});
+                     .operators = operators,
+                     .threads = threads});
 }
 
 void translate_error(const std::exception_ptr& thrown, void* type) {
@@ -295,6 +296,7 @@ void define_options(nb::module_& module) {
       .def_rw("weights", &BuildOptions::weights)
       .def_rw("max_error", &BuildOptions::max_error)
       .def_rw("workspace", &BuildOptions::workspace)
+      .def_rw("threads", &BuildOptions::threads)
       .def_rw("operators", &BuildOptions::operators)
       .def("set_calibration_path",
            [](BuildOptions& options, const nb::bytes& path) { options.calibration_path = string_of(path); })

@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 from ingot import _core
 from ingot._core import Error
 from ingot._operators import Plugins, operators_of
-from ingot._options import Model, Module, Numbers, Samples, build_options, encode_path, source_for, source_of, string
+from ingot._options import (
+    Model,
+    Module,
+    Numbers,
+    Samples,
+    build_options,
+    encode_path,
+    source_for,
+    source_of,
+    string,
+    thread_count,
+)
 
 _logger = logging.getLogger("ingot")
 
@@ -163,6 +174,7 @@ def build(
     max_error: float | None = None,
     workspace: int | None = None,
     plugins: Plugins = (),
+    threads: int | None = None,
 ) -> Engine:
     """Compiles an ONNX model, given as a path, as a file's bytes, as an `onnx.ModelProto` or as a `Network`.
 
@@ -183,7 +195,8 @@ def build(
     layers return to higher precision until the relative L2 error on the samples is no larger.
 
     `workspace` is the most bytes of scratch memory that one launch may take. `plugins` adds operators: paths of shared
-    libraries, or what `operator` and `composition` return.
+    libraries, or what `operator` and `composition` return. `threads` share one run on the CPU; the default is
+    OMP_NUM_THREADS, or else the cores that the process may use.
     """
     options = build_options(
         device=device,
@@ -193,6 +206,7 @@ def build(
         state=state,
         skip_padding=skip_padding,
         workspace=workspace,
+        threads=threads,
         calibrate=calibrate,
         mean=mean,
         std=std,
@@ -258,13 +272,14 @@ def load(
     fallback: bool = True,
     strict: bool = False,
     plugins: Plugins = (),
+    threads: int | None = None,
 ) -> Engine:
     """Opens a file that `Engine.save` or `ingot build` wrote.
 
     With `strict`, it is an error to plan again, to compile, or to take a device that the engine was not built for.
-    `plugins` are those that it was built with, but for compositions.
+    `plugins` are those that it was built with, but for compositions. `threads` is as for `build`.
     """
-    options = string("device", device), bool(fallback), bool(strict), operators_of(plugins)
+    options = string("device", device), bool(fallback), bool(strict), operators_of(plugins), thread_count(threads)
     messages = _core.Messages()
     try:
         return Engine(_core.load(encode_path(path), *options, messages), messages)

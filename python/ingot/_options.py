@@ -63,6 +63,7 @@ def build_options(
     state: Mapping[str, str] | None = None,
     skip_padding: bool = False,
     workspace: int | None = None,
+    threads: int | None = None,
 ) -> BuildOptions:
     options = BuildOptions()
     options.device = string("device", device)
@@ -71,6 +72,7 @@ def build_options(
     options.fallback = bool(fallback)
     options.state = _state_names({} if state is None else state)
     options.skip_padding = bool(skip_padding)
+    options.threads = thread_count(threads)
     options.image_mean = _numbers("mean", mean)
     options.image_std = _numbers("std", std)
     options.calibrator = string("calibrator", calibrator)
@@ -89,6 +91,14 @@ def build_options(
     elif calibrate is not None:
         _add_samples(options, calibrate)
     return options
+
+
+def thread_count(threads: object) -> int:
+    if threads is None:
+        return 0
+    if not isinstance(threads, numbers.Integral) or isinstance(threads, bool) or abs(int(threads)) >= 2**31:
+        raise Error(f"threads must be a small whole number, not {threads!r}")
+    return int(threads)
 
 
 def _add_samples(options: BuildOptions, samples: object) -> None:

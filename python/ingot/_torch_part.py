@@ -21,7 +21,7 @@ from ingot._torch_onnx import Assembly, Port, stored_name
 from ingot._torch_report import Record, logger
 from ingot._torch_weights import Engines
 
-_OPTIONS = ("device", "fallback", "precision", "wait", "weights", "workspace")
+_OPTIONS = ("device", "fallback", "precision", "threads", "wait", "weights", "workspace")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,8 +42,8 @@ LayersResult compare_layers(const Source& source, const Arguments& arguments, co
                             double tolerance, const Log& log) {
   log.progress("building again, with each layer as an output");
   runtime::Layered layered = runtime::prepare_layers(source.bytes, arguments.file, source.options, log);
-  const auto engine =
-      runtime::Engine::create({.model = std::move(layered.built)}, {.device = arguments.device, .log = log});
+  const auto engine = runtime::Engine::create(
+      {.model = std::move(layered.built)}, {.device = arguments.device, .log = log, .threads = source.options.threads});
   std::vector<AnyValue> actual = runtime::decode_outputs(engine->model(), engine->borrow_context()->run(inputs));
   log.progress("computing each layer's reference");
   const std::vector<AnyValue> expected = reference_outputs(layered.reference, inputs);

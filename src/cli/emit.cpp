@@ -65,6 +65,7 @@ Status emit(const Arguments& arguments) {
   runtime::OptionTexts options;
   if (arguments.strict) options.emplace_back("strict", "true");
   if (arguments.no_fallback) options.emplace_back("no-fallback", "true");
+  if (arguments.threads) options.emplace_back("threads", *arguments.threads);
   for (const std::string& path : arguments.plugins) options.emplace_back("plugin", path);
   write_object_file(stem + "_engine.o", name + "_engine", bytes.data);
   write_text(stem + ".h", function.header());

@@ -69,6 +69,10 @@ class Parser {
                          const char* meaning = "An ONNX model or an engine") {
     command.add_option(name, arguments_.file, meaning)->required()->type_name("");
     command.add_option("--device", arguments_.device, "auto (the default), cuda, cuda:N, cpu or ref")->type_name("D");
+    command
+        .add_option("--threads", arguments_.threads,
+                    "For one run on the CPU. The default is the cores that may be used")
+        ->type_name("N");
     command.add_option("--precision", arguments_.precision, "fp32 (the default), tf32, fp16, bf16, int8 or fp8")
         ->type_name("P");
     command
@@ -167,7 +171,7 @@ class Parser {
     add_model_options(command, "MODEL", "An ONNX model");
     command.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required()->type_name("FILE");
     command.get_option("--precision")->description("int8 (the default, unless --weights is given) or fp8");
-    for (const char* name : {"--skip-padding", "--no-fallback", "--workspace"})
+    for (const char* name : {"--threads", "--skip-padding", "--no-fallback", "--workspace"})
       command.remove_option(command.get_option(name));
   }
 

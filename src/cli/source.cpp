@@ -55,6 +55,7 @@ BuildOptions options_of(const Arguments& arguments, BuildOptions options) {
   for (const std::string& pair : arguments.state) runtime::set_option(options, "state", pair);
   for (const std::string& path : arguments.plugins) runtime::set_option(options, "plugin", path);
   if (arguments.workspace) runtime::set_option(options, "workspace", *arguments.workspace);
+  if (arguments.threads) runtime::set_option(options, "threads", *arguments.threads);
   return options;
 }
 
@@ -86,7 +87,8 @@ std::shared_ptr<const runtime::Engine> make_engine(Source& source, const Argumen
                                                               .log = log,
                                                               .forbids_fallback = arguments.no_fallback,
                                                               .is_strict = arguments.strict,
-                                                              .has_new_weights = !arguments.old_engine.empty()});
+                                                              .has_new_weights = !arguments.old_engine.empty(),
+                                                              .threads = source.options.threads});
 }
 
 const std::string& input_name(const runtime::Engine& engine, std::size_t index) {

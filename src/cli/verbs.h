@@ -30,6 +30,7 @@ struct Arguments {
   std::optional<std::string> workspace;
   std::string old_engine;
   std::string name;
+  std::optional<std::string> threads;
   std::optional<double> tolerance;
   bool no_fallback = false;
   bool strict = false;

@@ -135,11 +135,13 @@ const Fuser::Tail* Fuser::tail_before(const Node& anchor) const {
   return found == tails_.end() ? nullptr : &found->second;
 }
 
-// A pool, or the squeeze of a squeeze-and-excitation: a reduction and a product.
+// What the back end asks for; a pool; or the squeeze of a squeeze-and-excitation: a reduction and a product.
 Fuser::Nodes Fuser::chain_before(const Node& anchor) const {
-  const Tail* before = backend_.fuses_freely(anchor) ? tail_before(anchor) : nullptr;
+  const Tail* before = tail_before(anchor);
   if (before == nullptr) return {};
   const Node& inner = *before->members.front();
+  if (backend_.chains(inner, anchor)) return before->members;
+  if (!backend_.fuses_freely(anchor)) return {};
   if (inner.is<op::WindowReduce>()) return before->members;
   const Node* source = only_source(inner);
   if (source == nullptr || !source->is<op::Reduce>() || !backend_.fuses_freely(inner)) return {};
@@ -192,7 +194,7 @@ std::vector<std::vector<Cut>> Fuser::propose_anchors(const std::vector<Cut>& tak
   for (const auto& [last, tail] : tails_) {
     const Node& anchor = *tail.members.front();
     if (is_taken[anchor.id]) continue;
-    proposals.push_back(propose(backend_.fuses_freely(anchor) ? heads[only_source(anchor)] : Nodes{}, tail));
+    proposals.push_back(propose(backend_.takes_head(anchor) ? heads[only_source(anchor)] : Nodes{}, tail));
   }
   return proposals;
 }

@@ -24,6 +24,8 @@ namespace ingot::plan {
 /// Every buffer that a launch sees starts at a multiple of this, and those in the arena at a multiple of 256.
 inline constexpr std::size_t kBufferAlignment = 16;
 
+inline constexpr int kMostThreads = 1024;
+
 enum class Role {
   declined,   ///< Decomposed if it is a composite, else placed on another back end.
   view,       ///< Index arithmetic, repeated inside each region that reads it: Reshape, Slice, Iota and the like.
@@ -174,6 +176,11 @@ class Backend {
   /// Whether to offer this anchor with a head, or with its result moved. Such a region may touch the caller's memory.
   virtual bool fuses_freely(const ir::Node& /*anchor*/) const { return false; }
 
+  /// Whether to offer this anchor with the Maps before it as its head.
+  virtual bool takes_head(const ir::Node& anchor) const { return fuses_freely(anchor); }
+  /// Whether to offer this anchor with the one before it, and that one's tail, as its head. No node may be both.
+  virtual bool chains(const ir::Node& /*inner*/, const ir::Node& /*anchor*/) const { return false; }
+
   /// Whether the region of this node of role `alone` may go on as an anchor's does.
   virtual bool takes_tail(const ir::Node& /*node*/) const { return false; }
 
@@ -197,6 +204,8 @@ struct BackendOptions {
   bool overlaps_launches = true;
   /// Those of the engine's file. A GPU that is not among them, but whose architecture is, is planned as that.
   std::vector<std::string> built_for = {};
+  /// Of one run on the host, up to `kMostThreads`; 0 leaves it to the back end.
+  int threads = 0;
 };
 
 }  // namespace ingot::plan

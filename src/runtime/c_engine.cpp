@@ -55,7 +55,7 @@ ingot_engine loaded(const Bytes& file, const std::string& path, const ingot_opti
     fail(ErrorCode::invalid_argument, "an engine keeps what it was built with; leave the option {} out",
          texts.empty() ? "precision" : texts.front().first);
   }
-  return {load_engine(file, path, {all.device, all.log, all.fallback, options->is_strict, all.operators})};
+  return {load_engine(file, path, {all.device, all.log, all.fallback, options->is_strict, all.operators, all.threads})};
 }
 
 std::span<const std::byte> bytes_at(const void* start, std::size_t size) {

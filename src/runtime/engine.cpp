@@ -58,6 +58,7 @@ Engine::Engine(EngineFile file, const EngineOptions& options)
       inputs_(inputs_of(model_)),
       outputs_(outputs_of(model_)),
       process_(getpid()) {
+  check_threads(options.threads);
   std::vector<std::string> file_keys;
   for (const auto& entry : file.entries) file_keys.push_back(entry.first);
   store_ =
@@ -65,7 +66,8 @@ Engine::Engine(EngineFile file, const EngineOptions& options)
   const plan::BackendOptions backend_options{.store = store_,
                                              .log = options.log,
                                              .overlaps_launches = options.overlaps_launches,
-                                             .built_for = inherited_devices_};
+                                             .built_for = inherited_devices_,
+                                             .threads = options.threads};
 
   std::vector<BackendPointer> backends;
   backends.reserve(options.targets.size());

@@ -26,6 +26,8 @@ struct EngineOptions {
   bool is_strict = false;
   /// Whether the file's entries were made for an earlier training of its model.
   bool has_new_weights = false;
+  /// See `BuildOptions::threads`.
+  int threads = 0;
 };
 
 /// A Deferred node, converted and planned for one value of its keys.

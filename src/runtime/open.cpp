@@ -22,8 +22,9 @@ std::shared_ptr<const Engine> build_engine(const Bytes& file, const std::string&
   PortableModel model = prepare_model(file, path, options, log);
   // Exporters write over a model's files in place.
   if (!path.empty()) model.graph = with_own_constants(model.graph);
-  return Engine::create({.model = std::move(model)},
-                        {.device = options.device, .log = log, .forbids_fallback = !options.fallback});
+  return Engine::create(
+      {.model = std::move(model)},
+      {.device = options.device, .log = log, .forbids_fallback = !options.fallback, .threads = options.threads});
 }
 
 std::shared_ptr<const Engine> load_engine(const Bytes& file, const std::string& path, const LoadOptions& options) {
@@ -31,10 +32,12 @@ std::shared_ptr<const Engine> load_engine(const Bytes& file, const std::string& 
     fail(ErrorCode::invalid_model, "{} is not an Ingot engine; if it is an ONNX model, open it with `build`",
          name_for(path));
   }
-  return Engine::create(read_engine_file(file, path, options.operators), {.device = options.device,
-                                                                          .log = Log(options.log),
-                                                                          .forbids_fallback = !options.fallback,
-                                                                          .is_strict = options.strict});
+  EngineFile contents = read_engine_file(file, path, options.operators);
+  return Engine::create(std::move(contents), {.device = options.device,
+                                              .log = Log(options.log),
+                                              .forbids_fallback = !options.fallback,
+                                              .is_strict = options.strict,
+                                              .threads = options.threads});
 }
 
 Bytes copy_of(std::span<const std::byte> bytes) {

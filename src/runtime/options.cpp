@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/split.h"
 #include "base/tensors.h"
+#include "plan/backend.h"
 
 namespace ingot::runtime {
 namespace {
@@ -37,6 +38,19 @@ std::vector<double> parse_numbers(std::string_view name, std::string_view text) 
   return numbers;
 }
 
+[[noreturn]] void refuse_threads(std::string_view text) {
+  fail(ErrorCode::invalid_argument, R"(threads is "{}"; give a whole number up to {}, or 0 for the default)", text,
+       plan::kMostThreads);
+}
+
+int parse_threads(std::string_view text) {
+  int threads = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), threads);
+  if (error != std::errc() || end != text.end()) refuse_threads(text);
+  check_threads(threads);
+  return threads;
+}
+
 std::string to_text(const std::vector<double>& numbers) {
   std::string text;
   for (const double number : numbers) text += fmt::format("{}{}", text.empty() ? "" : ",", number);
@@ -65,6 +79,7 @@ constexpr std::pair<std::string_view, void (*)(Options&, Text)> kSetters[] = {
     {"weights", [](Options& options, Text text) { options.weights = text; }},
     {"max-error", [](Options& options, Text text) { options.max_error = parse_number("max-error", text); }},
     {"workspace", [](Options& options, Text text) { options.workspace = parse_bytes("--workspace", text); }},
+    {"threads", [](Options& options, Text text) { options.threads = parse_threads(text); }},
     {"plugin",
      [](Options& options, Text text) { std::ranges::move(load_plugin(text), std::back_inserter(options.operators)); }},
 };
@@ -79,6 +94,10 @@ bool parse_flag(std::string_view name, const std::string& value) {
   if (value == "true" || value == "1") return true;
   if (value == "false" || value == "0") return false;
   fail(ErrorCode::invalid_argument, R"({} is "{}"; give true or false)", name, value);
+}
+
+void check_threads(int threads) {
+  if (threads < 0 || threads > plan::kMostThreads) refuse_threads(std::to_string(threads));
 }
 
 void set_option(BuildOptions& options, std::string_view name, const std::string& value) {

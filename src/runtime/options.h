@@ -13,6 +13,7 @@ namespace ingot::runtime {
 /// One that can be repeated adds to what is there.
 void set_option(BuildOptions& options, std::string_view name, const std::string& value);
 bool parse_flag(std::string_view name, const std::string& value);
+void check_threads(int threads);
 
 /// Those that shape the engine and are not at their defaults, but for the precision. Samples leave only a mark.
 OptionTexts record_options(const BuildOptions& options);

@@ -31,6 +31,7 @@ void check_options(const BuildOptions& options) {
   };
   require(!options.skip_padding || options.state.empty(),
           "an engine that has state cannot skip padding; leave one of the two out");
+  check_threads(options.threads);
   passes::parse_precision(options.precision);
   quantize::parse_calibrator(options.calibrator);
   require(options.weights.empty() || options.weights == "int8" || options.weights == "int4",

@@ -38,25 +38,24 @@ Module load_module() {
   return {.detail = fmt::format("there is no {} in {}", kModule, folder)};
 }
 
-int thread_count() {
-  constexpr long kMostThreads = 1024;
+int default_threads() {
   const char* text = std::getenv("OMP_NUM_THREADS");
   const long asked = text != nullptr ? std::strtol(text, nullptr, 10) : 0;
-  return asked > 0 ? static_cast<int>(std::min(asked, kMostThreads)) : available_cores();
+  return asked > 0 ? static_cast<int>(std::min<long>(asked, kMostThreads)) : available_cores();
 }
 
-std::shared_ptr<Backend> make_backend(const Module& module) {
+std::shared_ptr<Backend> make_backend(const Module& module, int threads = 0) {
   std::shared_ptr<Backend> backend;
-  module.make(thread_count(), &backend);
+  module.make(threads > 0 ? threads : default_threads(), &backend);
   return backend;
 }
 
 }  // namespace
 
-std::shared_ptr<Backend> open_cpu(const BackendOptions& /*options*/) {
+std::shared_ptr<Backend> open_cpu(const BackendOptions& options) {
   const Module module = load_module();
   if (module.make == nullptr) fail(ErrorCode::device, "cannot load the CPU back end: {}; {}", module.detail, kRemedy);
-  return make_backend(module);
+  return make_backend(module, options.threads);
 }
 
 std::vector<Finding> examine_cpu() {
