@@ -31,38 +31,47 @@ class AttentionLaunch final : public CpuLaunch {
  public:
   AttentionLaunch(const plan::Region& region, const Machine& machine, const Bindings& bindings)
       : machine_(machine),
-        attention_(*region.anchor->as<ir::op::Attention>()),
         q_(view_of(region, region.anchor->inputs[0], bindings)),
         k_(view_of(region, region.anchor->inputs[1], bindings)),
-        v_(view_of(region, region.anchor->inputs[2], bindings)) {
+        v_(view_of(region, region.anchor->inputs[2], bindings)),
+        sequences_(q_.shape[0]),
+        most_queries_(q_.shape[1]),
+        most_keys_(k_.shape[1]) {
+    if (const auto* packed = region.anchor->as<ir::op::PackedAttention>()) {
+      attention_ = packed->each;
+      spans_ = view_of(region, region.anchor->inputs[4], bindings);
+      sequences_ = spans_->shape[0];
+      most_queries_ = most_keys_ = packed->longest.evaluate(bindings);
+    } else {
+      attention_ = *region.anchor->as<ir::op::Attention>();
+    }
     if (region.anchor->inputs.size() > 3) {
       const View bias = view_of(region, region.anchor->inputs[3], bindings);
-      bias_ = permuted(broadcast_view(bias, {batch(), heads(), queries(), keys()}), {0, 2, 1, 3});
+      bias_ = permuted(broadcast_view(bias, {sequences_, heads(), most_queries_, most_keys_}), {0, 2, 1, 3});
     }
     // Heads are split only where there are too few to share evenly, since each part packs them again.
-    const std::int64_t matrices = batch() * heads();
+    const std::int64_t matrices = sequences_ * heads();
     const std::int64_t even = machine.threads / std::gcd<std::int64_t>(matrices, machine.threads);
-    parts_ = std::min({even, divide_up(4 * machine.threads, matrices), divide_up(queries(), kQueriesAtOnce)});
+    parts_ = std::min({even, divide_up(4 * machine.threads, matrices), divide_up(most_queries_, kQueriesAtOnce)});
 
     const std::int64_t width = machine.kernels.panel_width;
-    const std::int64_t rows = std::min(queries(), kQueriesAtOnce);
+    const std::int64_t rows = std::min(most_queries_, kQueriesAtOnce);
     queries_ = reserve(rows * size(), machine.threads);
-    keys_ = reserve(size() * round_up(keys(), width), machine.threads);
-    values_ = reserve(keys() * round_up(value_size(), width), machine.threads);
+    keys_ = reserve(size() * round_up(most_keys_, width), machine.threads);
+    values_ = reserve(most_keys_ * round_up(value_size(), width), machine.threads);
     scores_ = reserve(rows * score_stride(), machine.threads);
-    bias_row_ = reserve(keys(), machine.threads);
+    bias_row_ = reserve(most_keys_, machine.threads);
   }
 
   void run(const plan::Buffers& buffers) const override {
-    for_each_task(machine_.threads, batch() * heads() * parts_, [&](std::int64_t task, int thread) {
-      const Head head{buffers, thread, task / parts_ / heads(), task / parts_ % heads()};
-      const std::int64_t shared = head.index / (heads() / k_.shape[2]);
+    for_each_task(machine_.threads, sequences_ * heads() * parts_, [&](std::int64_t task, int thread) {
+      const Head head = head_at(buffers, thread, task / parts_ / heads(), task / parts_ % heads());
       const std::int64_t width = machine_.kernels.panel_width;
-      pack_panels(turned(head_of(k_, buffers, head.batch, shared)), width, keys_.in(buffers, thread));
-      pack_panels(head_of(v_, buffers, head.batch, shared), width, values_.in(buffers, thread));
+      pack_panels(turned(head.k), width, head.own(keys_));
+      pack_panels(head.v, width, head.own(values_));
 
-      const std::int64_t end = queries() * (task % parts_ + 1) / parts_;
-      for (std::int64_t first = queries() * (task % parts_) / parts_; first < end; first += kQueriesAtOnce) {
+      const std::int64_t end = head.q.rows * (task % parts_ + 1) / parts_;
+      for (std::int64_t first = head.q.rows * (task % parts_) / parts_; first < end; first += kQueriesAtOnce) {
         attend(head, first, std::min(kQueriesAtOnce, end - first));
       }
     });
@@ -72,32 +81,55 @@ class AttentionLaunch final : public CpuLaunch {
   struct Head {
     const plan::Buffers& buffers;
     int thread;
-    std::int64_t batch;
-    std::int64_t index;
+    Matrix q;
+    Matrix k;
+    Matrix v;
+    Matrix bias;  ///< With no data if there is none.
+    float* result;
 
     float* own(const Scratch& scratch) const { return scratch.in(buffers, thread); }
   };
 
-  std::int64_t batch() const { return q_.shape[0]; }
-  std::int64_t queries() const { return q_.shape[1]; }
   std::int64_t heads() const { return q_.shape[2]; }
   std::int64_t size() const { return q_.shape[3]; }
-  std::int64_t keys() const { return k_.shape[1]; }
   std::int64_t value_size() const { return v_.shape[3]; }
+  std::int64_t result_stride() const { return heads() * value_size(); }
   // Whole panels, in an odd number of cache lines.
   std::int64_t score_stride() const {
-    return round_up(keys(), std::max<std::int64_t>(machine_.kernels.panel_width, 16)) | 16;
+    return round_up(most_keys_, std::max<std::int64_t>(machine_.kernels.panel_width, 16)) | 16;
   }
 
-  std::int64_t keys_seen_by(std::int64_t query) const {
-    return attention_.causal ? std::max<std::int64_t>(query + 1 + keys() - queries(), 0) : keys();
+  Head head_at(const plan::Buffers& buffers, int thread, std::int64_t sequence, std::int64_t index) const {
+    const std::int64_t batch = spans_ ? 0 : sequence;
+    const std::int64_t shared = index / (heads() / k_.shape[2]);
+    Head head{
+        buffers,
+        thread,
+        head_of(q_, buffers, batch, index),
+        head_of(k_, buffers, batch, shared),
+        head_of(v_, buffers, batch, shared),
+        bias_ ? head_of(*bias_, buffers, sequence, index) : Matrix{},
+        static_cast<float*>(buffers.results.front()) + batch * q_.shape[1] * result_stride() + index * value_size()};
+    if (!spans_) return head;
+
+    const auto field = [&](std::int64_t column) {
+      return spans_->address.in<std::int64_t>(buffers)[sequence * spans_->strides[0] + column * spans_->strides[1]];
+    };
+    for (Matrix* matrix : {&head.q, &head.k, &head.v}) *matrix = rows_of(*matrix, field(0), field(1));
+    head.bias = turned(rows_of(turned(rows_of(head.bias, field(2), field(1))), field(2), field(1)));
+    head.result += field(0) * result_stride();
+    return head;
+  }
+
+  std::int64_t keys_seen_by(const Head& head, std::int64_t query) const {
+    return attention_.causal ? std::max<std::int64_t>(query + 1 + head.k.rows - head.q.rows, 0) : head.k.rows;
   }
 
   void attend(const Head& head, std::int64_t first, std::int64_t count) const {
     const Kernels& kernels = machine_.kernels;
-    const std::int64_t seen = keys_seen_by(first + count - 1);
+    const std::int64_t seen = keys_seen_by(head, first + count - 1);
     float* const scores = head.own(scores_);
-    copy_matrix(rows_of(head_of(q_, head.buffers, head.batch, head.index), first, count), head.own(queries_), size());
+    copy_matrix(rows_of(head.q, first, count), head.own(queries_), size());
     kernels.multiply({.rows = count,
                       .columns = round_up(seen, kernels.lanes),
                       .depth = size(),
@@ -106,33 +138,32 @@ class AttentionLaunch final : public CpuLaunch {
                       .right = head.own(keys_),
                       .panel_stride = size() * kernels.panel_width,
                       .result = scores,
-                      .result_stride = score_stride()});
+                      .result_stride = score_stride(),
+                      .is_result_cached = true});
 
     for (std::int64_t row = 0; row < count; ++row) weigh(head, first + row, scores + row * score_stride(), seen);
 
-    const std::int64_t stride = heads() * value_size();
-    float* const result = static_cast<float*>(head.buffers.results.front()) +
-                          (head.batch * queries() + first) * stride + head.index * value_size();
+    float* const result = head.result + first * result_stride();
     kernels.multiply({.rows = count,
                       .columns = value_size(),
                       .depth = seen,
                       .left = scores,
                       .left_stride = score_stride(),
                       .right = head.own(values_),
-                      .panel_stride = keys() * kernels.panel_width,
+                      .panel_stride = head.v.rows * kernels.panel_width,
                       .result = result,
-                      .result_stride = stride});
+                      .result_stride = result_stride()});
 
     // A query that is before all keys has the softmax of nothing but minus infinity.
-    if (attention_.zero_masked_rows || keys() == 0) return;
-    for (std::int64_t row = 0; row < count && keys_seen_by(first + row) == 0; ++row) {
-      std::fill_n(result + row * stride, value_size(), std::numeric_limits<float>::quiet_NaN());
+    if (attention_.zero_masked_rows || head.k.rows == 0) return;
+    for (std::int64_t row = 0; row < count && keys_seen_by(head, first + row) == 0; ++row) {
+      std::fill_n(result + row * result_stride(), value_size(), std::numeric_limits<float>::quiet_NaN());
     }
   }
 
   /// Turns the scores of one query into `count` weights.
   void weigh(const Head& head, std::int64_t query, float* scores, std::int64_t count) const {
-    const std::int64_t seen = keys_seen_by(query);
+    const std::int64_t seen = keys_seen_by(head, query);
     const bool is_sound = machine_.kernels.softmax({.input = scores,
                                                     .result = scores,
                                                     .length = seen,
@@ -143,7 +174,7 @@ class AttentionLaunch final : public CpuLaunch {
 
   const float* bias_of(const Head& head, std::int64_t query) const {
     if (!bias_) return nullptr;
-    const Matrix row = rows_of(head_of(*bias_, head.buffers, head.batch, head.index), query, 1);
+    const Matrix row = rows_of(head.bias, query, 1);
     if (row.column_stride == 1) return static_cast<const float*>(row.data);
     copy_matrix(row, head.own(bias_row_), 0);
     return head.own(bias_row_);
@@ -154,7 +185,11 @@ class AttentionLaunch final : public CpuLaunch {
   View q_;
   View k_;
   View v_;
-  std::optional<View> bias_;  ///< [batch, queries, heads, keys]
+  std::optional<View> bias_;   ///< [sequences, queries, heads, keys]
+  std::optional<View> spans_;  ///< Of packed sequences.
+  std::int64_t sequences_;
+  std::int64_t most_queries_;
+  std::int64_t most_keys_;
   std::int64_t parts_ = 1;
   Scratch queries_;
   Scratch keys_;

@@ -54,11 +54,6 @@ Role role_in_float32(const ir::Node& node) {
   return Role::declined;
 }
 
-bool is_depthwise(const ir::Node& node) {
-  const Dim groups = node.as<op::Conv>()->groups;
-  return node.inputs[0].dim(-1) == groups && node.result().dim(-1) == groups;
-}
-
 bool has_narrow_groups(const ir::Node& node) {
   constexpr std::int64_t kNarrowGroup = 16;
   const std::int64_t groups = node.as<op::Conv>()->groups;
@@ -82,12 +77,17 @@ bool is_max_pool_of_codes(const ir::Node& node) {
 }
 
 // Ingot's own kernels are the faster, unless groups are too narrow to repay writing out their windows.
-std::vector<plan::Bid> bid_for_convolution(const ir::Node& node) {
+std::vector<plan::Bid> bid_for_convolution(const plan::Region& region, const Machine& machine) {
+  const ir::Node& node = *region.anchor;
   const op::Conv& conv = *node.as<op::Conv>();
   if (conv.quantised) return {{"convolution"}};
+  std::vector<plan::Bid> bids;
+  if (suits_depthwise(region, machine)) bids.push_back({"depthwise"});
+  if (suits_winograd(region)) bids.push_back({"winograd"});
+  if (has_plain_head(region)) bids.push_back({.recipe = is_depthwise(node) ? "window" : "convolution", .rank = 1});
   const bool is_narrow = has_narrow_groups(node) && !is_depthwise(node);
-  std::vector<plan::Bid> bids{{.recipe = is_depthwise(node) ? "window" : "convolution", .rank = 1}};
-  if (suits_onednn(node, conv.window)) bids.push_back({.recipe = "onednn", .rank = is_narrow ? 0 : 2});
+  if (!region.has_head && suits_onednn(node, conv.window))
+    bids.push_back({.recipe = "onednn", .rank = is_narrow ? 0 : 2});
   return bids;
 }
 
@@ -100,6 +100,8 @@ constexpr std::array kRecipes{
     Recipe{"fused", make_fused},
     Recipe{"matmul", make_matmul},
     Recipe{"convolution", make_convolution},
+    Recipe{"winograd", make_winograd},
+    Recipe{"depthwise", make_depthwise},
     Recipe{"window", make_sliding},
     Recipe{"onednn", make_onednn},
     Recipe{"attention", make_attention},
@@ -140,7 +142,8 @@ class CpuBackend final : public plan::Backend {
   Role role(const ir::Node& node) const override {
     if (is_view(node) || node.is<op::Iota>() || node.is<op::DimValue>()) return Role::view;
     if (node.is<op::Gather>() || node.is<op::Concat>() || node.is<op::Pad>()) return Role::alone;
-    if (node.is<op::Recurrent>() && node.inputs[0].element() == DType::float32) return Role::alone;
+    if (ir::is_one_of<op::Recurrent, op::PackedAttention>(node.op) && node.inputs[0].element() == DType::float32)
+      return Role::alone;
     if (node.is<op::NonMaxSuppression>() || node.is<op::Append>() || can_sort(node) || works_on_lines(node))
       return Role::alone;
     if (const auto* scatter = node.as<op::Scatter>()) {
@@ -158,13 +161,19 @@ class CpuBackend final : public plan::Backend {
   }
 
   bool reads_strided(const ir::Node& node, std::size_t /*operand*/, const plan::Strided& /*view*/) const override {
-    return node.is<op::MatMul>() || node.is<op::Attention>();
+    return ir::is_one_of<op::MatMul, op::Attention, op::PackedAttention>(node.op);
+  }
+
+  bool takes_head(const ir::Node& anchor) const override { return is_pointwise_convolution(anchor); }
+
+  bool chains(const ir::Node& inner, const ir::Node& anchor) const override {
+    return expands(inner) && is_depthwise(anchor) && !ir::is_quantised(anchor.op);
   }
 
   std::vector<plan::Bid> bid(const plan::Region& region) override {
     if (region.anchor == nullptr) return {{"fused"}};
     const ir::Node& node = *region.anchor;
-    if (node.is<op::Attention>()) return {{"attention"}};
+    if (ir::is_one_of<op::Attention, op::PackedAttention>(node.op)) return {{"attention"}};
     if (node.is<op::Gather>()) return {{"gather"}};
     if (node.is<op::Concat>()) return {{"concat"}};
     if (node.is<op::Pad>()) return {{"pad"}};
@@ -179,7 +188,7 @@ class CpuBackend final : public plan::Backend {
     if (node.is<op::MatMul>()) return {{"matmul"}};
     if (node.is<op::WindowReduce>()) return {{"window"}};
     if (node.is<op::ConvTranspose>()) return {{"onednn"}};
-    return bid_for_convolution(node);
+    return bid_for_convolution(region, machine_);
   }
 
   TacticPointer make(const plan::Region& region, const std::string& recipe) override {

@@ -101,6 +101,63 @@ class Windows final : public LeftOperand {
   std::int64_t run_taps_;  ///< How many taps are side by side in the input.
 };
 
+/// A head that scales each channel of each image, as the end of a squeeze-and-excitation does.
+struct Gate {
+  ir::Value input;
+  ir::Value factors;
+};
+
+std::optional<Gate> gate_of(const plan::Region& region) {
+  const ir::Value gated = region.anchor->inputs[0];
+  if (!gated.node().is(ir::Fn::mul)) return std::nullopt;
+  const auto is_dense_operand = [](ir::Value value) {
+    const std::optional<plan::Strided> view = plan::strided(value);
+    return view && view->base.as<ir::op::Input>() != nullptr && plan::is_dense(*view, value.shape());
+  };
+  Shape one_pixel(gated.rank(), 1);
+  one_pixel.front() = gated.dim(0);
+  one_pixel.back() = gated.dim(-1);
+  for (const std::size_t index : {0, 1}) {
+    const Gate gate{gated.node().inputs[index], gated.node().inputs[1 - index]};
+    if (gate.input.shape() == gated.shape() && gate.factors.shape() == one_pixel && is_dense_operand(gate.input) &&
+        is_dense_operand(gate.factors))
+      return gate;
+  }
+  return std::nullopt;
+}
+
+class GatedPixels final : public LeftOperand {
+ public:
+  GatedPixels(Address input, Address factors, const Geometry& geometry, const Kernels& kernels)
+      : input_(input),
+        factors_(factors),
+        channels_(geometry.channels),
+        image_pixels_(geometry.z.input * geometry.y.input * geometry.x.input),
+        kernels_(kernels) {}
+
+  Rows fetch(const plan::Buffers& buffers, const Piece& piece, const Rows& spare) const override {
+    for (std::int64_t row = 0, rows = 0; row < piece.rows; row += rows) {
+      const std::int64_t pixel = piece.row + row;
+      rows = std::min(piece.rows - row, image_pixels_ - pixel % image_pixels_);
+      kernels_.copy_rows({.source = input_.in<float>(buffers) + pixel * channels_ + piece.start,
+                          .source_stride = channels_,
+                          .target = static_cast<float*>(spare.data) + row * spare.stride,
+                          .target_stride = spare.stride,
+                          .rows = rows,
+                          .columns = piece.depth,
+                          .factors = factors_.in<float>(buffers) + pixel / image_pixels_ * channels_ + piece.start});
+    }
+    return spare;
+  }
+
+ private:
+  Address input_;
+  Address factors_;
+  std::int64_t channels_;
+  std::int64_t image_pixels_;
+  const Kernels& kernels_;
+};
+
 bool is_pointwise(const WindowAxis& axis) { return axis.size == 1 && axis.stride == 1 && axis.input == axis.output; }
 
 View filter_matrices(const plan::Region& region, const Bindings& bindings) {
@@ -110,15 +167,19 @@ View filter_matrices(const plan::Region& region, const Bindings& bindings) {
   return permuted(*reshaped(filters, {groups, filters.shape.front() / groups, depth}), {0, 2, 1});
 }
 
-Gemm describe_convolution(const plan::Region& region, const Bindings& bindings) {
+Gemm describe_convolution(const plan::Region& region, const Kernels& kernels, const Bindings& bindings) {
   const ir::op::Conv& conv = *region.anchor->as<ir::op::Conv>();
   const Geometry geometry(*region.anchor, conv.window, bindings);
-  const View input = view_of(region, region.anchor->inputs[0], bindings);
+  const std::optional<Gate> gate = region.has_head ? gate_of(region) : std::nullopt;
+  const View input = view_of(region, gate ? gate->input : region.anchor->inputs[0], bindings);
   const std::int64_t pixels = geometry.line_count() * geometry.x.output;
   const std::int64_t depth = geometry.tap_count() * geometry.channels / conv.groups;
 
   Gemm gemm{.batch = {conv.groups}, .rows = pixels, .right = filter_matrices(region, bindings), .is_grouped = true};
-  if (is_pointwise(geometry.z) && is_pointwise(geometry.y) && is_pointwise(geometry.x)) {
+  if (gate) {
+    gemm.left = std::make_unique<GatedPixels>(input.address, view_of(region, gate->factors, bindings).address, geometry,
+                                              kernels);
+  } else if (is_pointwise(geometry.z) && is_pointwise(geometry.y) && is_pointwise(geometry.x)) {
     gemm.left = strided_left_operand(permuted(*reshaped(input, {pixels, conv.groups, depth}), {1, 0, 2}));
   } else {
     gemm.left = std::make_unique<Windows>(input, geometry, conv.groups);
@@ -129,6 +190,10 @@ Gemm describe_convolution(const plan::Region& region, const Bindings& bindings) 
 }  // namespace
 
 const Lowering kConvolution{filter_matrices, describe_convolution};
+
+bool has_plain_head(const plan::Region& region) {
+  return !region.has_head || (is_pointwise_convolution(*region.anchor) && gate_of(region));
+}
 
 TacticPointer make_convolution(const plan::Region& region, const Machine& machine) {
   return make_gemm(region, machine, kConvolution);

@@ -16,8 +16,10 @@ constexpr std::int64_t kSpan = 512;
 }  // namespace
 
 Epilogue::Epilogue(const plan::Region& region, const Kernels& kernels, const Bindings& bindings, Head head)
-    : channels_(region.anchor->result().dim(-1).evaluate(bindings)) {
-  const std::vector<plan::PostOp> ops = *plan::post_ops(region);
+    : Epilogue(*plan::post_ops(region), kernels, region.anchor->result().dim(-1).evaluate(bindings), head) {}
+
+Epilogue::Epilogue(const std::vector<plan::PostOp>& ops, const Kernels& kernels, std::int64_t channels, Head head)
+    : channels_(channels) {
   for (const plan::PostOp& op : ops) {
     if (rest_.empty() && take(op, head)) continue;
     const std::vector<float> scalars(op.kind == Operand::scalar ? kSpan : 0, static_cast<float>(op.scalar));
@@ -49,6 +51,23 @@ void Epilogue::finish(const plan::Buffers& buffers, const Patch& patch) const {
     const std::int64_t start = (patch.row + row) * channels_ + patch.channel;
     for (std::int64_t done = 0; done < length; done += kSpan) {
       finish_span(buffers, start + done, std::min(kSpan, length - done));
+    }
+  }
+}
+
+bool Epilogue::is_rest_uniform() const {
+  return std::ranges::all_of(
+      rest_, [](const Map& map) { return map.op.kind == Operand::none || map.op.kind == Operand::scalar; });
+}
+
+void Epilogue::finish_elsewhere(const float* source, float* target, std::int64_t count) const {
+  if (rest_.empty() && source != target) std::copy_n(source, count, target);
+  for (std::int64_t done = 0; done < count; done += kSpan) {
+    std::array<const void*, 2> operands{source + done};
+    for (const Map& map : rest_) {
+      operands[1] = map.scalars.data();
+      map.kernel(operands.data(), target + done, std::min(kSpan, count - done));
+      operands[0] = target + done;
     }
   }
 }

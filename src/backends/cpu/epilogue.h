@@ -26,6 +26,7 @@ class Epilogue {
 
   /// The region must have `post_ops`.
   Epilogue(const plan::Region& region, const Kernels& kernels, const Bindings& bindings, Head head);
+  Epilogue(const std::vector<plan::PostOp>& ops, const Kernels& kernels, std::int64_t channels, Head head);
 
   bool has_bias() const { return bias_.has_value(); }
   /// Null if there is none.
@@ -35,6 +36,11 @@ class Epilogue {
 
   bool has_rest() const { return !rest_.empty(); }
   void finish(const plan::Buffers& buffers, const Patch& patch) const;
+
+  /// Whether the rest is the same for every element, so that `finish_elsewhere` can do it.
+  bool is_rest_uniform() const;
+  /// The target may be the source.
+  void finish_elsewhere(const float* source, float* target, std::int64_t count) const;
 
  private:
   struct Map {

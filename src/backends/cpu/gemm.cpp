@@ -90,6 +90,11 @@ class GemmLaunch final : public CpuLaunch {
     const std::int64_t depth = std::max<std::int64_t>(right_.depth(), 1);
     piece_depth_ = round_up(divide_up(depth, divide_up(depth, kMostDepth)), 16);
     strip_columns_ = round_up(kStripFloats / piece_depth_, machine.kernels.panel_width);
+    // One or two rows take several panels at once, and read each from end to end.
+    if (grid_.most_rows() <= 2 && compressed == nullptr) {
+      piece_depth_ = round_up(depth, 16);
+      strip_columns_ = round_up(strip_columns_, 4 * machine.kernels.panel_width);
+    }
     if (compressed != nullptr) {
       strip_columns_ = machine.kernels.panel_width;
       // Few rows read each panel once, from end to end.
@@ -225,7 +230,7 @@ class GemmTactic final : public plan::Tactic {
   }
 
   std::unique_ptr<plan::Launch> bind(const Bindings& bindings) const override {
-    return std::make_unique<GemmLaunch>(machine_, lowering_.gemm(region_, bindings),
+    return std::make_unique<GemmLaunch>(machine_, lowering_.gemm(region_, machine_.kernels, bindings),
                                         Epilogue(region_, machine_.kernels, bindings, Epilogue::Head::bias_addend_relu),
                                         packed_operand_, compressed_ ? &*compressed_ : nullptr);
   }
@@ -242,7 +247,7 @@ View right_of_matmul(const plan::Region& region, const Bindings& bindings) {
   return view_of(region, region.anchor->inputs[1], bindings);
 }
 
-Gemm describe_matmul(const plan::Region& region, const Bindings& bindings) {
+Gemm describe_matmul(const plan::Region& region, const Kernels& /*kernels*/, const Bindings& bindings) {
   View left = view_of(region, region.anchor->inputs[0], bindings);
   View right = right_of_matmul(region, bindings);
   Ints shape = evaluate(region.anchor->result().shape(), bindings);

@@ -67,7 +67,7 @@ struct Gemm {
 struct Lowering {
   /// The anchor's second operand as right matrices. For a weight it needs no bindings.
   View (*right)(const plan::Region&, const Bindings&);
-  Gemm (*gemm)(const plan::Region&, const Bindings&);
+  Gemm (*gemm)(const plan::Region&, const Kernels&, const Bindings&);
 };
 
 extern const Lowering kMatMul;

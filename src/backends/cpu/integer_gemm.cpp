@@ -201,8 +201,8 @@ class IntegerGemmTactic final : public plan::Tactic {
   }
 
   std::unique_ptr<plan::Launch> bind(const Bindings& bindings) const override {
-    return std::make_unique<IntegerGemmLaunch>(machine_, multiplier_, tail_, lowering_.gemm(region_, bindings),
-                                               is_signed_);
+    return std::make_unique<IntegerGemmLaunch>(machine_, multiplier_, tail_,
+                                               lowering_.gemm(region_, machine_.kernels, bindings), is_signed_);
   }
 
  private:

@@ -12,84 +12,82 @@ using ir::Fn;
 
 enum Operands : std::uint8_t { kInput, kWeights, kLengths, kFirstHidden, kExtra };
 
-/// [gates * size, size] as the panels of one right matrix for each gate.
-void pack_gates(const float* weights, std::int64_t gates, std::int64_t size, std::int64_t width, float* panels) {
-  for (std::int64_t gate = 0; gate < gates; ++gate) {
-    pack_panels({weights + gate * size * size, size, size, 1, size}, width,
-                panels + gate * size * round_up(size, width));
-  }
+/// The gates whose products are one. A GRU's last is apart, since its reset gate comes between.
+std::int64_t joined_gates(std::int64_t gates) { return gates == 3 ? 2 : gates; }
+
+std::int64_t packed_floats(std::int64_t gates, std::int64_t size, std::int64_t width) {
+  return size * (round_up(joined_gates(gates) * size, width) + round_up((gates - joined_gates(gates)) * size, width));
 }
 
-/// The arithmetic of one step, on dense matrices [rows, size].
+/// [gates * size, size] as the panels of the joined gates, and then those of any other.
+void pack_gates(const float* weights, std::int64_t gates, std::int64_t size, std::int64_t width, float* panels) {
+  const std::int64_t joined = joined_gates(gates) * size;
+  pack_panels({weights, size, joined, 1, size}, width, panels);
+  pack_panels({weights + joined * size, size, gates * size - joined, 1, size}, width,
+              panels + size * round_up(joined, width));
+}
+
+/// The arithmetic of one step. The gates are [rows, gates * size], and the states [rows, size].
 struct Cell {
-  /// The gates, the two states, and a spare one.
-  static constexpr std::int64_t kMatrices = 7;
+  /// The two states and up to four gates.
+  static constexpr std::int64_t kMatrices = 6;
 
   const Kernels& kernels;
   const float* panels;
   float* memory;
   std::int64_t rows;
   std::int64_t size;
+  std::int64_t gates;
 
-  float* gate(std::int64_t index) const { return memory + index * rows * size; }
-  float* hidden() const { return gate(4); }
-  float* held() const { return gate(5); }
+  float* hidden() const { return memory; }
+  /// An LSTM's second state, which a GRU uses as a spare.
+  float* held() const { return memory + rows * size; }
+  float* sums(std::int64_t row = 0) const { return memory + (2 * rows + row * gates) * size; }
 
-  void plain_step() const {
-    recall(0, hidden(), gate(0), gate(0));
-    apply(Fn::tanh, hidden(), {gate(0)});
-  }
-
-  void lstm_step() const {
-    for (std::int64_t index = 0; index < 4; ++index) {
-      recall(index, hidden(), gate(index), gate(index));
-      apply(index == 3 ? Fn::tanh : Fn::sigmoid, gate(index), {gate(index)});
+  /// `bias` and `reset_after` are a GRU's.
+  void step(const float* bias, bool reset_after) const {
+    Product product{.rows = rows,
+                    .columns = joined_gates(gates) * size,
+                    .depth = size,
+                    .left = hidden(),
+                    .left_stride = size,
+                    .right = panels,
+                    .panel_stride = size * kernels.panel_width,
+                    .result = sums(),
+                    .result_stride = gates * size,
+                    .addend = sums(),
+                    .is_result_cached = true};
+    kernels.multiply(product);
+    if (gates == 1) return apply(Fn::tanh, hidden(), {sums()}, rows * size);
+    if (gates == 3) {
+      product.right += size * round_up(product.columns, kernels.panel_width);
+      product.columns = size;
+      product.bias = bias;
+      kernels.multiply(reset_after ? into_spare(product) : of_reset_state(product));
     }
-    apply(Fn::mul, held(), {held(), gate(2)});
-    apply(Fn::mul, gate(3), {gate(3), gate(0)});
-    apply(Fn::add, held(), {held(), gate(3)});
-    apply(Fn::tanh, hidden(), {held()});
-    apply(Fn::mul, hidden(), {hidden(), gate(1)});
-  }
-
-  void gru_step(const float* bias, bool reset_after) const {
-    float* const spare = gate(6);
-    for (std::int64_t index = 0; index < 2; ++index) {
-      recall(index, hidden(), gate(index), gate(index));
-      apply(Fn::sigmoid, gate(index), {gate(index)});
-    }
-    if (reset_after) {
-      recall(2, hidden(), spare, nullptr, bias);
-      apply(Fn::mul, spare, {spare, gate(1)});
-      apply(Fn::add, gate(2), {gate(2), spare});
-    } else {
-      apply(Fn::mul, spare, {hidden(), gate(1)});
-      recall(2, spare, gate(2), gate(2), bias);
-    }
-    apply(Fn::tanh, gate(2), {gate(2)});
-    apply(Fn::sub, spare, {hidden(), gate(2)});
-    apply(Fn::mul, spare, {spare, gate(0)});
-    apply(Fn::add, hidden(), {gate(2), spare});
+    const auto finish = gates == 3 ? kernels.gru_step : kernels.lstm_step;
+    for (std::int64_t row = 0; row < rows; ++row)
+      finish({sums(row), size, hidden() + row * size, gates == 4 || reset_after ? held() + row * size : nullptr});
   }
 
  private:
-  void apply(Fn function, float* result, std::array<const void*, 2> operands) const {
-    kernels.find_map(function)(operands.data(), result, rows * size);
+  void apply(Fn function, float* result, std::array<const void*, 2> operands, std::int64_t count) const {
+    kernels.find_map(function)(operands.data(), result, count);
   }
 
-  void recall(std::int64_t index, const float* state, float* result, const float* addend,
-              const float* bias = nullptr) const {
-    kernels.multiply({.rows = rows,
-                      .columns = size,
-                      .depth = size,
-                      .left = state,
-                      .left_stride = size,
-                      .right = panels + index * size * round_up(size, kernels.panel_width),
-                      .panel_stride = size * kernels.panel_width,
-                      .result = result,
-                      .result_stride = size,
-                      .bias = bias,
-                      .addend = addend});
+  Product into_spare(Product product) const {
+    product.result = held();
+    product.result_stride = size;
+    product.addend = nullptr;
+    return product;
+  }
+
+  Product of_reset_state(Product product) const {
+    for (std::int64_t row = 0; row < rows; ++row) apply(Fn::sigmoid, held() + row * size, {sums(row) + size}, size);
+    apply(Fn::mul, held(), {held(), hidden()}, rows * size);
+    product.left = held();
+    product.addend = product.result = sums() + 2 * size;
+    return product;
   }
 };
 
@@ -104,7 +102,7 @@ class RecurrentLaunch final : public CpuLaunch {
         tasks_(std::min<std::int64_t>(batch(), machine.threads)) {
     for (const ir::Value input : region.anchor->inputs) operands_.push_back(view_of(region, input, bindings).address);
     cells_ = reserve(Cell::kMatrices * divide_up(batch(), machine.threads) * size(), machine.threads);
-    if (!packed_operand) panels_ = reserve(kind_.gates * size() * round_up(size(), machine.kernels.panel_width));
+    if (!packed_operand) panels_ = reserve(packed_floats(kind_.gates, size(), machine.kernels.panel_width));
   }
 
   void run(const plan::Buffers& buffers) const override {
@@ -116,7 +114,8 @@ class RecurrentLaunch final : public CpuLaunch {
     for_each_task(machine_.threads, tasks_, [&](std::int64_t task, int thread) {
       const std::int64_t first = batch() * task / tasks_;
       const std::int64_t end = batch() * (task + 1) / tasks_;
-      run_sequences(buffers, first, {machine_.kernels, panels, cells_.in(buffers, thread), end - first, size()});
+      run_sequences(buffers, first,
+                    {machine_.kernels, panels, cells_.in(buffers, thread), end - first, size(), kind_.gates});
     });
   }
 
@@ -152,9 +151,9 @@ class RecurrentLaunch final : public CpuLaunch {
       if (step < longest) {
         for (std::int64_t row = 0; row < cell.rows; ++row) {
           const float* x = operands_[kInput].in<float>(buffers) + position(step, row) * kind_.gates * size();
-          copy_matrix({x, kind_.gates, size(), size()}, cell.gate(0) + row * size(), cell.rows * size());
+          std::copy_n(x, kind_.gates * size(), cell.sums(row));
         }
-        advance(buffers, cell);
+        cell.step(kind_.gates == 3 ? operands_[kExtra].in<float>(buffers) : nullptr, kind_.reset_after);
         keep_those_ending_at(step + 1);
       }
       for (std::int64_t row = 0; row < cell.rows; ++row) {
@@ -162,16 +161,6 @@ class RecurrentLaunch final : public CpuLaunch {
         step < length_of(row) ? std::copy_n(cell.hidden() + row * size(), size(), target)
                               : std::fill_n(target, size(), 0.0F);
       }
-    }
-  }
-
-  void advance(const plan::Buffers& buffers, const Cell& cell) const {
-    if (is_lstm()) {
-      cell.lstm_step();
-    } else if (kind_.gates == 3) {
-      cell.gru_step(operands_[kExtra].in<float>(buffers), kind_.reset_after);
-    } else {
-      cell.plain_step();
     }
   }
 
@@ -198,7 +187,7 @@ class RecurrentTactic final : public plan::Tactic {
     const std::int64_t gates = region_.anchor->as<ir::op::Recurrent>()->gates;
     const std::int64_t size = view.shape[1];
     const std::int64_t width = machine_.kernels.panel_width;
-    Tensor packed(DType::float32, {gates, size * round_up(size, width)});
+    Tensor packed(DType::float32, {packed_floats(gates, size, width)});
     pack_gates(weight.data<float>() + view.address.offset / sizeof(float), gates, size, width, packed.data<float>());
     return packed;
   }

@@ -26,7 +26,16 @@ TacticPointer make_fused(const plan::Region& region, const Machine& machine);
 TacticPointer make_matmul(const plan::Region& region, const Machine& machine);
 /// A convolution as a product of matrices.
 TacticPointer make_convolution(const plan::Region& region, const Machine& machine);
-/// Pooling, or a depthwise convolution.
+/// Whether the region's head, if it has one, is one that `make_convolution` takes.
+bool has_plain_head(const plan::Region& region);
+/// A 3x3 convolution by Winograd's method, at the sizes for which that pays.
+TacticPointer make_winograd(const plan::Region& region, const Machine& machine);
+bool suits_winograd(const plan::Region& region);
+/// A depthwise convolution with a usual window. Its head may be a pointwise convolution for which `expands` holds.
+TacticPointer make_depthwise(const plan::Region& region, const Machine& machine);
+bool suits_depthwise(const plan::Region& region, const Machine& machine);
+bool expands(const ir::Node& node);
+/// Pooling, or any depthwise convolution.
 TacticPointer make_sliding(const plan::Region& region, const Machine& machine);
 /// The same three over codes, for a region that has a Tail: a MatMul or a Conv by either multiplier, and the windows.
 TacticPointer make_vnni(const plan::Region& region, const Machine& machine);

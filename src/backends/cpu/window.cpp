@@ -125,6 +125,20 @@ const ir::Window& window_of(const ir::Node& node) {
   return node.is<ir::op::Conv>() ? node.as<ir::op::Conv>()->window : node.as<ir::op::WindowReduce>()->window;
 }
 
+bool is_depthwise(const ir::Node& node) {
+  const auto* conv = node.as<ir::op::Conv>();
+  return conv != nullptr && node.inputs[0].dim(-1) == Dim(conv->groups) && node.result().dim(-1) == Dim(conv->groups);
+}
+
+bool is_pointwise_convolution(const ir::Node& node) {
+  const auto* conv = node.as<ir::op::Conv>();
+  if (conv == nullptr || conv->groups != 1 || conv->quantised || is_depthwise(node)) return false;
+  const ir::Window& window = conv->window;
+  const Ints ones(window.size.size(), 1);
+  const Shape zeros(window.size.size(), 0);
+  return window.size == ones && window.strides == ones && window.before == zeros && window.after == zeros;
+}
+
 Tensor packed_filters(const Tensor& weights) {
   const std::int64_t channels = weights.shape().front();
   Tensor packed(weights.type(), {weights.size() / channels, channels});

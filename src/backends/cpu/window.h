@@ -79,6 +79,10 @@ struct Geometry {
 /// Of a Conv or a WindowReduce.
 const ir::Window& window_of(const ir::Node& node);
 
+bool is_depthwise(const ir::Node& node);
+/// Whether it is a Conv of floats, in one group, each pixel of whose result reads that pixel of its input.
+bool is_pointwise_convolution(const ir::Node& node);
+
 /// A depthwise convolution's weights as [taps, channels].
 Tensor packed_filters(const Tensor& weights);
 

@@ -8,9 +8,12 @@
 
 #include "backends/cpu/simd/compressed-inl.h"
 #include "backends/cpu/simd/convert-inl.h"
+#include "backends/cpu/simd/depthwise-inl.h"
 #include "backends/cpu/simd/product-inl.h"
+#include "backends/cpu/simd/recurrent-inl.h"
 #include "backends/cpu/simd/rows-inl.h"
 #include "backends/cpu/simd/window-inl.h"
+#include "backends/cpu/simd/winograd-inl.h"
 
 namespace ingot::cpu::HWY_NAMESPACE {
 
@@ -29,7 +32,12 @@ Kernels make_kernels() {
           .softmax = softmax,
           .norm = norm,
           .reduce_columns = reduce_columns,
-          .slide = slide};
+          .copy_rows = copy_rows,
+          .slide = slide,
+          .find_depthwise = find_depthwise,
+          .winograd = {transform_patch, transform_filters, restore_tile},
+          .lstm_step = lstm_step,
+          .gru_step = gru_step};
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -25,6 +25,17 @@ struct Product {
   const float* addend = nullptr;  ///< Laid out as the result, which it may be; or null.
   bool relu = false;
   const float* next_right = nullptr;  ///< The panels to bring into the cache meanwhile, or null.
+  bool is_result_cached = false;
+};
+
+struct RowCopy {
+  const float* source = nullptr;
+  std::int64_t source_stride = 0;
+  float* target = nullptr;  ///< May be the source.
+  std::int64_t target_stride = 0;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  const float* factors = nullptr;  ///< One for each column, or null.
 };
 
 /// Rows of a panel as codes, with a row of scales for each `block` of them. With 4 bits, a row's first half is in the
@@ -78,6 +89,63 @@ struct WindowRun {
   std::int64_t channels = 0;
 };
 
+/// One line of a depthwise convolution over one panel of channels. All is [pixel or tap][Kernels::panel_width].
+struct DepthwiseLine {
+  const float* input = nullptr;  ///< With its padding written out.
+  std::int64_t line_stride = 0;
+  std::int64_t window_lines = 0;
+  const float* weights = nullptr;
+  const float* bias = nullptr;
+  float* result = nullptr;
+  std::int64_t pixels = 0;    ///< A multiple of those that the kernel takes at once.
+  std::int64_t channels = 0;  ///< Those after them may be left out.
+};
+
+using DepthwiseKernel = void (*)(const DepthwiseLine& line);
+
+/// Winograd's method gives a square tile of a 3x3 convolution's result from a patch of its input, by one product at
+/// each of the patch's points.
+inline constexpr int kWinogradTile = 4;
+inline constexpr int kWinogradPatch = 6;
+inline constexpr int kWinogradPoints = kWinogradPatch * kWinogradPatch;
+
+/// An array for each point.
+struct Points {
+  float* data = nullptr;
+  std::int64_t stride = 0;
+};
+
+/// The part of a tile that lies in the result, for at most one panel of channels.
+struct WinogradResult {
+  float* result = nullptr;
+  std::int64_t pixel_stride = 0;
+  std::int64_t line_stride = 0;
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::int64_t channels = 0;
+  const float* bias = nullptr;  ///< These three are as in a Product.
+  const float* addend = nullptr;
+  bool relu = false;
+};
+
+struct WinogradKernels {
+  /// Writes whole vectors. `pixels` are the patch's, by lines, and are read from channel `first` on.
+  void (*transform_patch)(const float* const* pixels, std::int64_t first, std::int64_t channels,
+                          Points target) = nullptr;
+  /// `count` floats of a panel at each of the nine taps.
+  void (*transform_filters)(const float* taps, std::int64_t tap_stride, std::int64_t count, Points target) = nullptr;
+  /// False if a sum is not finite.
+  bool (*restore_tile)(Points sums, const WinogradResult& tile) = nullptr;
+};
+
+/// The end of a recurrent step for one sequence. `gates` has the sums of all the gates in a row, each `size` long.
+struct RecurrentStep {
+  const float* gates = nullptr;
+  std::int64_t size = 0;
+  float* hidden = nullptr;
+  float* held = nullptr;  ///< An LSTM's cell; for a GRU, what its reset gate scales and its last gate adds, or null.
+};
+
 struct Kernels {
   const char* instruction_set = "";
   std::int64_t lanes = 0;
@@ -101,7 +169,13 @@ struct Kernels {
   /// Combines each column of a dense matrix into the total that is there. `mean` is taken as `sum`.
   void (*reduce_columns)(ir::Reduction reduction, const float* matrix, std::int64_t rows, std::int64_t columns,
                          float* totals) = nullptr;
+  void (*copy_rows)(const RowCopy& copy) = nullptr;
   void (*slide)(const WindowRun& run) = nullptr;
+  /// For a window of this width and stride, with 7 or 8 pixels at once. Null if there is none.
+  DepthwiseKernel (*find_depthwise)(std::int64_t width, std::int64_t stride, std::int64_t pixels) = nullptr;
+  WinogradKernels winograd = {};
+  void (*lstm_step)(const RecurrentStep& step) = nullptr;
+  void (*gru_step)(const RecurrentStep& step) = nullptr;
 };
 
 /// For the best instruction set that this processor has.

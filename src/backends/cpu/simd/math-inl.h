@@ -93,6 +93,16 @@ HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
   }
 }
 
+/// sum += a * b. Where GCC is free to choose the registers of an unrolled loop, it moves the sums about and spills
+/// some.
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_COMPILER_CLANG
+  asm volatile("vfmadd231ps %1, %2, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 HWY_INLINE Vector neg(Vector x) { return hn::Neg(x); }
 HWY_INLINE Vector abs(Vector x) { return hn::AndNot(all(-0.0F), x); }
 HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
@@ -119,6 +129,36 @@ HWY_INLINE Vector exp(Vector x) {
   return hn::IfThenZeroElse(x < all(-87.33654F), result);
 }
 
+// NaN stays. x86 gives the second operand where either is NaN.
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+HWY_INLINE Vector at_least(Vector x, float least) { return hn::Max(all(least), x); }
+HWY_INLINE Vector at_most(Vector x, float most) { return hn::Min(all(most), x); }
+#else
+HWY_INLINE Vector at_least(Vector x, float least) { return hn::IfThenElse(x < all(least), all(least), x); }
+HWY_INLINE Vector at_most(Vector x, float most) { return hn::IfThenElse(x > all(most), all(most), x); }
+#endif
+
+inline constexpr float kLog2E = 1.44269504F;
+
+/// 2^(x * factor) + term, within 2e-7. With n the integer nearest to the exponent, n - kShift must be from -127, which
+/// gives zero, to 127.
+template <int kShift = 0>
+HWY_INLINE Vector power_of_two(Vector x, float factor, float term = 0) {
+  constexpr float kUnit = 1 << kShift;
+  const Vector rounder = all(0x1.8p23F + 127 - kShift);
+  const Vector rounded = hn::MulAdd(x, all(factor), rounder);
+  const Vector r = hn::MulAdd(x, all(factor), rounder - rounded);
+  const Vector fit = polynomial(r, kUnit, kUnit * 0.693147004F, kUnit * 0.240222424F, kUnit * 0.0555073358F,
+                                kUnit * 0.00967151765F, kUnit * 0.00132647424F);
+  const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), rounded));
+  return hn::MulAdd(fit, hn::BitCast(kFloats, exponent), all(term));
+}
+
+HWY_INLINE Vector exp_of_negative(Vector x) { return power_of_two(at_least(x, -88), kLog2E); }
+
+/// 1 + exp(-x)
+HWY_INLINE Vector logistic_divisor(Vector x) { return power_of_two<1>(at_most(at_least(x, -88.75F), 80), -kLog2E, 1); }
+
 // For x >= 0, within 1.5e-7: Abramowitz and Stegun, 7.1.26.
 HWY_INLINE Vector erfc(Vector x) {
   const Vector t = all(1) / hn::MulAdd(x, all(0.3275911F), all(1));
@@ -137,18 +177,21 @@ HWY_INLINE Vector tanh(Vector x) {
   return hn::IfThenElse(abs(x) < all(0.25F), x * series, hn::CopySign(closed, x));
 }
 
-HWY_INLINE Vector sigmoid(Vector x) { return all(1) / (all(1) + exp(neg(x))); }
-HWY_INLINE Vector silu(Vector x) { return x / (all(1) + exp(neg(x))); }
+HWY_INLINE Vector sigmoid(Vector x) { return all(1) / logistic_divisor(x); }
+HWY_INLINE Vector silu(Vector x) { return x / logistic_divisor(x); }
 
+// The polynomial is a minimax fit to log2 of the normal distribution's tail, which it gives within 5e-8. It only falls.
 HWY_INLINE Vector gelu(Vector x) {
-  const Vector tail = all(0.5F) * erfc(abs(x) * all(0.70710678F));
+  const Vector exponent = polynomial(abs(x), -1.0F, -1.15110934F, -0.459162027F, -0.0526604354F, 0.00732652424F,
+                                     -0.000352239585F, -9.32777621e-5F, 1.93823071e-5F, -1.15381442e-6F);
+  const Vector tail = power_of_two(at_least(exponent, -127), 1);
   return x * hn::IfThenElse(x < all(0), tail, all(1) - tail);
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 * u).
 HWY_INLINE Vector gelu_tanh(Vector x) {
-  constexpr float kScale = -2 * 0.79788456F;
-  return x / (all(1) + exp(x * polynomial(x * x, kScale, kScale * 0.044715F)));
+  constexpr float kScale = 2 * 0.79788456F;
+  return x / logistic_divisor(x * polynomial(x * x, kScale, kScale * 0.044715F));
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE

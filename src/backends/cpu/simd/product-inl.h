@@ -34,15 +34,17 @@ template <int kRows, int kVectors>
 using Sums = Vector[kRows][kVectors];
 
 template <int kRows, int kVectors>
-HWY_INLINE void accumulate(Sums<kRows, kVectors>& sums, const float* left, std::int64_t stride, const float* right) {
+HWY_INLINE void accumulate(Sums<kRows, kVectors>& sums, const float* left, std::int64_t stride, const float* right,
+                           std::int64_t panel_stride) {
   Vector weights[kVectors];
-#pragma GCC unroll 2
-  for (int v = 0; v < kVectors; ++v) weights[v] = Whole::load(right + v * kLanes);
 #pragma GCC unroll 12
   for (int r = 0; r < kRows; ++r) {
     const Vector x = all(left[r * stride]);
-#pragma GCC unroll 2
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      if (r == 0) weights[v] = Whole::load(right + v / 2 * panel_stride + v % 2 * kLanes);
+      add_product(sums[r][v], x, weights[v]);
+    }
   }
 }
 
@@ -55,7 +57,7 @@ HWY_INLINE void finish(const Sums<kRows, kVectors>& sums, const Product& product
   const bool has_relu = product.relu;
 #pragma GCC unroll 12
   for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 2
+#pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       Vector y = sums[r][v];
       if (addend != nullptr) y = y + Whole::load(addend + r * stride + v * kLanes);
@@ -67,7 +69,7 @@ HWY_INLINE void finish(const Sums<kRows, kVectors>& sums, const Product& product
 template <int kRows, int kVectors>
 void multiply_tile(const Product& product, const Tile& tile) {
   Sums<kRows, kVectors> sums;
-#pragma GCC unroll 2
+#pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
     const Vector bias = product.bias != nullptr ? Whole::load(product.bias + tile.column + v * kLanes) : all(0);
 #pragma GCC unroll 12
@@ -77,18 +79,20 @@ void multiply_tile(const Product& product, const Tile& tile) {
   const std::int64_t stride = product.left_stride;
   const float* left = product.left + tile.row * stride;
   const float* right = product.right + tile.column / kPanelWidth * product.panel_stride;
+  const std::int64_t panel_stride = product.panel_stride;
   const float* ahead = tile.ahead;
+  const std::int64_t ahead_step = tile.ahead_step;
   for (std::int64_t count = product.depth / kPrefetchDepth; count > 0; --count) {
     __builtin_prefetch(ahead, 0, 2);
-    ahead += tile.ahead_step;
-#pragma GCC unroll 1  // Unrolled, GCC moves the sums between registers and spills some.
+    ahead += ahead_step;
+#pragma GCC unroll 4
     for (int k = 0; k < kPrefetchDepth; ++k)
-      accumulate<kRows, kVectors>(sums, left + k, stride, right + k * kPanelWidth);
+      accumulate<kRows, kVectors>(sums, left + k, stride, right + k * kPanelWidth, panel_stride);
     left += kPrefetchDepth;
     right += kPrefetchDepth * kPanelWidth;
   }
   for (std::int64_t k = 0; k < product.depth % kPrefetchDepth; ++k) {
-    accumulate<kRows, kVectors>(sums, left + k, stride, right + k * kPanelWidth);
+    accumulate<kRows, kVectors>(sums, left + k, stride, right + k * kPanelWidth, panel_stride);
   }
   finish<kRows, kVectors>(sums, product, tile);
 }
@@ -139,19 +143,37 @@ HWY_INLINE void prefetch_tile(const float* matrix, std::int64_t stride, const Ti
   }
 }
 
+/// One or two rows hide the latency of their sums only across several panels. Returns the columns that it did.
+template <int kRows>
+std::int64_t multiply_across_panels(const Product& product) {
+  constexpr int kVectors = 8 / kRows;
+  Tile tile{.ahead = product.right};
+  for (; tile.column + kVectors * kLanes <= product.columns; tile.column += kVectors * kLanes)
+    multiply_tile<kRows, kVectors>(product, tile);
+  return tile.column;
+}
+
 // The rows are shared evenly between the tiles, since a tile of one or two cannot hide the latency of its sums.
 inline void multiply(const Product& product) {
+  if (product.rows == 0) return;
+  const std::int64_t first_column = product.rows == 1   ? multiply_across_panels<1>(product)
+                                    : product.rows == 2 ? multiply_across_panels<2>(product)
+                                                        : 0;
   const std::int64_t tiles = (product.rows + kTileRows - 1) / kTileRows;
+  const std::int64_t least_rows = product.rows / tiles;
+  const std::int64_t taller_tiles = product.rows % tiles;
   const std::int64_t ahead_step = std::min(kLineFloats, (kPrefetchDepth * kPanelWidth + tiles - 1) / tiles);
   const float* const next = product.next_right != nullptr ? product.next_right : product.right;
   Tile tile{.ahead_step = ahead_step};
   for (std::int64_t index = 0; index < tiles; ++index) {
-    const std::int64_t rows = product.rows / tiles + (index < product.rows % tiles ? 1 : 0);
+    const std::int64_t rows = least_rows + (index < taller_tiles ? 1 : 0);
     tile.ahead = next + index * ahead_step * (product.depth / kPrefetchDepth);
-    for (tile.column = 0; tile.column < product.columns; tile.column += kPanelWidth) {
+    for (tile.column = first_column; tile.column < product.columns; tile.column += kPanelWidth) {
       const std::int64_t columns = std::min(kPanelWidth, product.columns - tile.column);
-      prefetch_tile(product.result, product.result_stride, tile, rows);
-      if (product.addend != nullptr) prefetch_tile(product.addend, product.result_stride, tile, rows);
+      if (!product.is_result_cached) {
+        prefetch_tile(product.result, product.result_stride, tile, rows);
+        if (product.addend != nullptr) prefetch_tile(product.addend, product.result_stride, tile, rows);
+      }
       if (columns % kLanes == 0) {
         tile_kernel(rows, columns)(product, tile);
       } else {

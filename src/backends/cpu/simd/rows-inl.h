@@ -14,12 +14,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 
+inline constexpr int kAbreast = 4;
+
 using Binary = Vector (*)(Vector, Vector);
 
 template <Vector (*kFunction)(Vector)>
 void map_unary(const void* const* operands, void* result, std::int64_t count) {
   const auto* x = static_cast<const float*>(operands[0]);
   auto* y = static_cast<float*>(result);
+  // A long function's steps wait for each other, and the processor does not look far enough to overlap two calls.
+  for (; count >= kAbreast * kLanes; count -= kAbreast * kLanes, x += kAbreast * kLanes, y += kAbreast * kLanes) {
+    Vector values[kAbreast];
+#pragma GCC unroll 4
+    for (int v = 0; v < kAbreast; ++v) values[v] = kFunction(Whole::load(x + v * kLanes));
+#pragma GCC unroll 4
+    for (int v = 0; v < kAbreast; ++v) Whole::store(values[v], y + v * kLanes);
+  }
   for_each_vector(count,
                   [=](std::int64_t i, auto lanes) HWY_ATTR { lanes.store(kFunction(lanes.load(x + i)), y + i); });
 }
@@ -56,6 +66,16 @@ inline MapKernel find_map(ir::Fn function) {
     default: return nullptr;
   }
   // clang-format on
+}
+
+inline void copy_rows(const RowCopy& arguments) {
+  RowCopy copy = arguments;
+  for (; copy.rows > 0; --copy.rows, copy.source += copy.source_stride, copy.target += copy.target_stride) {
+    for_each_vector(copy.columns, [&](std::int64_t i, auto lanes) HWY_ATTR {
+      const Vector x = lanes.load(copy.source + i);
+      lanes.store(copy.factors != nullptr ? x * lanes.load(copy.factors + i) : x, copy.target + i);
+    });
+  }
 }
 
 template <Binary kCombine>
@@ -127,7 +147,7 @@ inline bool softmax(const SoftmaxRow& arguments) {
 
   const float sum = sum_of(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
     const Vector shifted = lanes.load(y + i) - largest;
-    const Vector power = exp(shifted);
+    const Vector power = exp_of_negative(shifted);
     lanes.store(row.log ? shifted : power, y + i);
     return power;
   });

@@ -1,0 +1,301 @@
+// Depthwise convolution, on one panel of channels and one band of an image's lines at a time. The band's input is first
+// written out with its padding, in the cache. Where a pointwise convolution makes that input, it is computed there and
+// never reaches memory.
+#include <algorithm>
+
+#include "backends/cpu/gemm.h"
+#include "backends/cpu/maps.h"
+#include "backends/cpu/threads.h"
+#include "backends/cpu/window.h"
+
+namespace ingot::cpu {
+namespace {
+
+// Neighbouring bands both make the lines between them, so a band is as high as the second cache allows.
+constexpr std::int64_t kBandFloats = 32768;
+constexpr std::int64_t kLeastBandLines = 8;
+// What goes through a kernel and then its Maps together, in the first cache.
+constexpr std::int64_t kGroupFloats = 3072;
+
+/// The pointwise convolution in the region's head, or null.
+const ir::Node* expansion_of(const plan::Region& region) {
+  const auto& nodes = region.graph.nodes();
+  const auto first = std::ranges::find_if(nodes, [](const ir::Node* node) { return node->is<ir::op::Conv>(); });
+  return *first != region.anchor ? *first : nullptr;
+}
+
+/// Empty unless the Maps between two values are a bias at most, and then the same for every element.
+std::optional<Epilogue> uniform_epilogue(const plan::Region& region, const Kernels& kernels, ir::Value from,
+                                         ir::Value to) {
+  const auto ops = plan::post_ops(region, from, to);
+  const auto has_kernel = [&](const plan::PostOp& op) {
+    return find_map(kernels, op.function, DType::float32) != nullptr;
+  };
+  if (!ops || !std::ranges::all_of(*ops, has_kernel)) return std::nullopt;
+  Epilogue epilogue(*ops, kernels, from.dim(-1).usual(), Epilogue::Head::bias);
+  return epilogue.is_rest_uniform() ? std::optional(std::move(epilogue)) : std::nullopt;
+}
+
+/// A convolution whose filters are packed in panels, with the Maps after it.
+struct Layer {
+  const ir::Node* node = nullptr;
+  std::size_t weights = 0;
+  Epilogue epilogue;
+
+  static std::optional<Layer> of(const plan::Region& region, const Kernels& kernels, const ir::Node& node,
+                                 ir::Value end) {
+    const std::optional<std::size_t> weights = packable_operand(region, node.inputs[1]);
+    std::optional<Epilogue> epilogue = uniform_epilogue(region, kernels, node.result(), end);
+    if (!weights || !epilogue) return std::nullopt;
+    return Layer{&node, *weights, std::move(*epilogue)};
+  }
+
+  /// The weights of one filter.
+  std::int64_t depth() const { return node->inputs[1].size().usual() / node->inputs[1].dim(0).usual(); }
+};
+
+struct Layers {
+  std::optional<Layer> expansion;
+  std::optional<Layer> depthwise;
+
+  Layers(const plan::Region& region, const Kernels& kernels)
+      : depthwise(Layer::of(region, kernels, *region.anchor, region.graph.outputs()[0].value)) {
+    if (const ir::Node* node = expansion_of(region))
+      expansion = Layer::of(region, kernels, *node, region.anchor->inputs[0]);
+  }
+};
+
+class DepthwiseLaunch final : public CpuLaunch {
+ public:
+  DepthwiseLaunch(const plan::Region& region, const Machine& machine, const Bindings& bindings, const Layers& layers)
+      : machine_(machine),
+        depthwise_(*layers.depthwise),
+        expansion_(layers.expansion ? &*layers.expansion : nullptr),
+        taps_(depthwise_.depth()),
+        geometry_(*region.anchor, window_of(*region.anchor), bindings),
+        input_channels_(expansion_ != nullptr ? expansion_->depth() : geometry_.channels),
+        input_(
+            view_of(region, (expansion_ != nullptr ? expansion_->node : region.anchor)->inputs[0], bindings).address) {
+    const WindowAxis& x = geometry_.x;
+    const WindowAxis& y = geometry_.y;
+    const std::int64_t at_once = round_up(x.output, 7) < round_up(x.output, 8) ? 7 : 8;
+    kernel_ = machine.kernels.find_depthwise(x.size, x.stride, at_once);
+    result_pixels_ = round_up(x.output, at_once);
+    line_floats_ = std::max((result_pixels_ - 1) * x.stride + x.size, x.before + x.input) * width();
+    bands_ = divide_up(y.output, std::max(kBandFloats / line_floats_ / y.stride, kLeastBandLines));
+
+    constexpr std::int64_t kProductsWorthATask = 1 << 17;
+    constexpr std::int64_t kTasksPerThread = 4;
+    const std::int64_t products = geometry_.line_count() * x.output * geometry_.channels *
+                                  (taps_ + (expansion_ != nullptr ? input_channels_ : 0));
+    const std::int64_t tasks =
+        std::clamp<std::int64_t>(products / kProductsWorthATask, 1, kTasksPerThread * machine.threads);
+    parts_ = std::min(panels(), divide_up(tasks, geometry_.batch * bands_));
+    bands_ = std::clamp(divide_up(std::min<std::int64_t>(tasks, machine.threads), geometry_.batch * parts_), bands_,
+                        y.output);
+
+    band_ = reserve(((divide_up(y.output, bands_) - 1) * y.stride + y.size) * line_floats_, machine.threads);
+    group_ = reserve(std::max(kGroupFloats, std::max(x.input, result_pixels_) * width()), machine.threads);
+    bias_ = reserve(width(), machine.threads);
+  }
+
+  void run(const plan::Buffers& buffers) const override {
+    for_each_task(machine_.threads, geometry_.batch * bands_ * parts_, [&](std::int64_t index, int thread) {
+      const Task task = task_at(buffers, thread, index / parts_);
+      const Range part{panels() * (index % parts_) / parts_, panels() * (index % parts_ + 1) / parts_};
+      write_padding(task, part.end * width() > geometry_.channels);
+      for (std::int64_t panel = part.begin; panel < part.end; ++panel) {
+        expansion_ != nullptr ? expand(task, panel * width()) : copy_input(task, panel * width());
+        convolve(task, panel * width());
+      }
+    });
+  }
+
+ private:
+  struct Task {
+    const plan::Buffers& buffers;
+    int thread;
+    std::int64_t image;
+    Range lines;    ///< Of the result.
+    Range sources;  ///< The lines of the input that those read, with the padding's.
+    Range inside;   ///< And without.
+
+    float* own(const Scratch& scratch) const { return scratch.in(buffers, thread); }
+  };
+
+  std::int64_t width() const { return machine_.kernels.panel_width; }
+  std::int64_t panels() const { return divide_up(geometry_.channels, width()); }
+  std::int64_t channels_from(std::int64_t channel) const { return std::min(width(), geometry_.channels - channel); }
+
+  Task task_at(const plan::Buffers& buffers, int thread, std::int64_t band) const {
+    const WindowAxis& y = geometry_.y;
+    const Range lines{y.output * (band % bands_) / bands_, y.output * (band % bands_ + 1) / bands_};
+    const Range sources{y.source(lines.begin, 0), y.source(lines.end - 1, y.size)};
+    return {buffers, thread,  band / bands_,
+            lines,   sources, {std::max<std::int64_t>(sources.begin, 0), std::min(sources.end, y.input)}};
+  }
+
+  float* band_line(const Task& task, std::int64_t source) const {
+    return task.own(band_) + (source - task.sources.begin) * line_floats_;
+  }
+
+  const float* input_line(const Task& task, std::int64_t source) const {
+    return input_.in<float>(task.buffers) +
+           (task.image * geometry_.y.input + source) * geometry_.x.input * input_channels_;
+  }
+
+  // What a narrow last panel leaves unused is cleared too, since stray subnormals would be slow.
+  void write_padding(const Task& task, bool has_narrow_panel) const {
+    if (has_narrow_panel) std::fill_n(task.own(group_), group_.bytes / sizeof(float), 0.0F);
+    for (std::int64_t source = task.sources.begin; source < task.sources.end; ++source) {
+      float* const line = band_line(task, source);
+      const std::int64_t before = geometry_.x.before * width();
+      const std::int64_t kept = geometry_.y.contains(source) && !has_narrow_panel ? geometry_.x.input * width() : 0;
+      std::fill_n(line, before, 0.0F);
+      std::fill(line + before + kept, line + line_floats_, 0.0F);
+    }
+  }
+
+  /// A whole panel of it.
+  const float* bias_of(const Layer& layer, const Task& task, std::int64_t channel) const {
+    const float* const bias = layer.epilogue.bias(task.buffers);
+    if (bias != nullptr && channels_from(channel) == width()) return bias + channel;
+    std::fill_n(task.own(bias_), width(), 0.0F);
+    if (bias != nullptr) std::copy_n(bias + channel, channels_from(channel), task.own(bias_));
+    return task.own(bias_);
+  }
+
+  void copy_input(const Task& task, std::int64_t channel) const {
+    for (std::int64_t source = task.inside.begin; source < task.inside.end; ++source) {
+      machine_.kernels.copy_rows({input_line(task, source) + channel, input_channels_,
+                                  band_line(task, source) + geometry_.x.before * width(), width(), geometry_.x.input,
+                                  channels_from(channel)});
+    }
+  }
+
+  void expand(const Task& task, std::int64_t channel) const {
+    const std::int64_t floats = geometry_.x.input * width();
+    if (floats == 0) return;
+    const float* const bias = bias_of(*expansion_, task, channel);
+    const float* const right =
+        static_cast<const float*>(task.buffers.operands[expansion_->weights]) + channel * input_channels_;
+    const std::int64_t step = std::max<std::int64_t>(kGroupFloats / floats, 1);
+    for (std::int64_t source = task.inside.begin; source < task.inside.end; source += step) {
+      const std::int64_t lines = std::min(step, task.inside.end - source);
+      machine_.kernels.multiply({.rows = lines * geometry_.x.input,
+                                 .columns = round_up(channels_from(channel), machine_.kernels.lanes),
+                                 .depth = input_channels_,
+                                 .left = input_line(task, source),
+                                 .left_stride = input_channels_,
+                                 .right = right,
+                                 .result = task.own(group_),
+                                 .result_stride = width(),
+                                 .bias = bias,
+                                 .next_right = right + width() * input_channels_,
+                                 .is_result_cached = true});
+      for (std::int64_t line = 0; line < lines; ++line) {
+        expansion_->epilogue.finish_elsewhere(task.own(group_) + line * floats,
+                                              band_line(task, source + line) + geometry_.x.before * width(), floats);
+      }
+    }
+  }
+
+  void convolve(const Task& task, std::int64_t channel) const {
+    const std::int64_t floats = result_pixels_ * width();
+    const std::int64_t pixels = geometry_.x.output;
+    float* const group = task.own(group_);
+    DepthwiseLine arguments{
+        .line_stride = line_floats_,
+        .window_lines = geometry_.y.size,
+        .weights = static_cast<const float*>(task.buffers.operands[depthwise_.weights]) + channel * taps_,
+        .bias = bias_of(depthwise_, task, channel),
+        .pixels = result_pixels_,
+        .channels = channels_from(channel)};
+    const std::int64_t step = std::max<std::int64_t>(kGroupFloats / floats, 1);
+    for (std::int64_t first = task.lines.begin; first < task.lines.end; first += step) {
+      const std::int64_t lines = std::min(step, task.lines.end - first);
+      for (std::int64_t line = 0; line < lines; ++line) {
+        arguments.input = band_line(task, geometry_.y.source(first + line, 0));
+        arguments.result = group + line * floats;
+        kernel_(arguments);
+      }
+      depthwise_.epilogue.finish_elsewhere(group, group, lines * floats);
+      float* const result = static_cast<float*>(task.buffers.results.front()) + channel +
+                            (task.image * geometry_.y.output + first) * pixels * geometry_.channels;
+      for (std::int64_t line = 0; line < lines; ++line) {
+        machine_.kernels.copy_rows({group + line * floats, width(), result + line * pixels * geometry_.channels,
+                                    geometry_.channels, pixels, arguments.channels});
+      }
+    }
+  }
+
+  const Machine& machine_;
+  const Layer& depthwise_;
+  const Layer* expansion_;
+  std::int64_t taps_;
+  Geometry geometry_;
+  std::int64_t input_channels_;
+  Address input_;
+  DepthwiseKernel kernel_ = nullptr;
+  std::int64_t result_pixels_ = 0;  ///< Those that the kernel computes for a line.
+  std::int64_t line_floats_ = 0;    ///< In a band.
+  std::int64_t bands_ = 0;          ///< In an image.
+  std::int64_t parts_ = 0;          ///< Into which a band's panels are split.
+  Scratch band_;
+  Scratch group_;
+  Scratch bias_;
+};
+
+class DepthwiseTactic final : public plan::Tactic {
+ public:
+  DepthwiseTactic(const plan::Region& region, const Machine& machine)
+      : region_(region), machine_(machine), layers_(region, machine.kernels) {}
+
+  Tensor pack(std::size_t operand, const Tensor& weight) const override {
+    for (const std::optional<Layer>* each : {&layers_.expansion, &layers_.depthwise}) {
+      if (!*each || (*each)->weights != operand) continue;
+      const std::int64_t depth = (*each)->depth();
+      const std::int64_t filters = weight.size() / depth;
+      const std::int64_t width = machine_.kernels.panel_width;
+      Tensor packed(DType::float32, {round_up(filters, width), depth});
+      pack_panels({weight.data(), depth, filters, 1, depth}, width, packed.data<float>());
+      return packed;
+    }
+    return weight;
+  }
+
+  std::unique_ptr<plan::Launch> bind(const Bindings& bindings) const override {
+    return std::make_unique<DepthwiseLaunch>(region_, machine_, bindings, layers_);
+  }
+
+ private:
+  const plan::Region& region_;
+  const Machine& machine_;
+  Layers layers_;
+};
+
+}  // namespace
+
+// From many channels the lines that two bands share would cost more than the trip to memory.
+bool expands(const ir::Node& node) {
+  constexpr std::int64_t kMostChannels = 256;
+  if (!is_pointwise_convolution(node)) return false;
+  const Dim channels = node.inputs[0].dim(-1);
+  return channels.least() > 0 && channels.most() <= kMostChannels;
+}
+
+bool suits_depthwise(const plan::Region& region, const Machine& machine) {
+  const ir::Node& node = *region.anchor;
+  const ir::Window& window = window_of(node);
+  if (!is_depthwise(node) || window.dilations != Ints{1, 1} ||
+      machine.kernels.find_depthwise(window.size[1], window.strides[1], 8) == nullptr)
+    return false;
+  const Layers layers(region, machine.kernels);
+  return layers.depthwise && region.has_head == layers.expansion.has_value();
+}
+
+TacticPointer make_depthwise(const plan::Region& region, const Machine& machine) {
+  return std::make_unique<DepthwiseTactic>(region, machine);
+}
+
+}  // namespace ingot::cpu
