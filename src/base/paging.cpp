@@ -14,6 +14,7 @@ namespace ingot {
 namespace {
 
 constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
+constexpr std::size_t kLeastSpentBytes = std::size_t{1} << 16;
 
 struct Mapping {
   std::size_t size = 0;
@@ -75,11 +76,16 @@ Bytes recorded_mapping(int descriptor, std::size_t size, bool is_own) {
 
 Bytes map_descriptor(int descriptor, std::size_t size) { return recorded_mapping(descriptor, size, false); }
 
-void release_pages(const void* start, std::size_t size) {
-  if (size < kLeastBytes || !keeps_records() || place_of(start, size).total_mapped < kHeavyModelBytes) return;
+void release_spent_pages(const void* start, std::size_t size) {
+  if (size < kLeastSpentBytes || !keeps_records() || place_of(start, size).total_mapped == 0) return;
   const auto first = reinterpret_cast<std::uintptr_t>(start);
   const std::size_t before = first % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   madvise(reinterpret_cast<void*>(first - before), size + before, MADV_DONTNEED);
+}
+
+void release_pages(const void* start, std::size_t size) {
+  if (size >= kLeastBytes && keeps_records() && place_of(start, size).total_mapped >= kHeavyModelBytes)
+    release_spent_pages(start, size);
 }
 
 // /tmp is often memory itself.
@@ -100,15 +106,16 @@ Tensor moved_to_disk(const Tensor& tensor) {
   return {tensor.type(), tensor.shape(), const_cast<std::byte*>(mapped.data.data()), {}, mapped.owner};
 }
 
-Tensor detached(const Tensor& tensor) {
+Tensor detached(const Tensor& tensor, bool prefers_disk) {
   const Place place = keeps_records() ? place_of(tensor.data(), tensor.bytes()) : Place{.total_mapped = 1};
-  if (place.total_mapped == 0 || place.is_own || tensor.bytes() == 0) return tensor;
-  Tensor copy = place.total_mapped >= kHeavyModelBytes ? moved_to_disk(tensor) : tensor;
+  if (place.is_own || tensor.bytes() == 0) return tensor;
+  if (place.total_mapped == 0) return prefers_disk ? moved_to_disk(tensor) : tensor;
+  Tensor copy = prefers_disk || place.total_mapped >= kHeavyModelBytes ? moved_to_disk(tensor) : tensor;
   if (copy.data() == tensor.data()) {
     copy = Tensor(tensor.type(), tensor.shape());
     std::memcpy(copy.data(), tensor.data(), tensor.bytes());
   }
-  release_pages(tensor.data(), tensor.bytes());
+  release_spent_pages(tensor.data(), tensor.bytes());
   return copy;
 }
 

@@ -13,14 +13,15 @@ inline constexpr std::size_t kHeavyModelBytes = std::size_t{1} << 29;
 /// A read-only mapping of an open file, or no owner and `errno` set.
 Bytes map_descriptor(int descriptor, std::size_t size);
 
-/// Gives back the memory behind bytes that `map_descriptor` made, if much is mapped. They stay readable. Any other
-/// bytes are left alone.
+/// Gives back the memory behind bytes that `map_descriptor` made. They stay readable. Any other bytes are left alone.
+void release_spent_pages(const void* start, std::size_t size);
+/// The same for bytes that may be read again soon, and so only if much is mapped.
 void release_pages(const void* start, std::size_t size);
 
 /// The same elements in a nameless file under TMPDIR or /var/tmp; `tensor` itself if it is small or that fails.
 Tensor moved_to_disk(const Tensor& tensor);
 
 /// The same elements, in a form that no change to a named file can reach.
-Tensor detached(const Tensor& tensor);
+Tensor detached(const Tensor& tensor, bool prefers_disk = false);
 
 }  // namespace ingot

@@ -7,6 +7,7 @@
 #include "base/coded.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/paging.h"
 #include "ir/string_table.h"
 
 namespace ingot::onnx {
@@ -43,6 +44,7 @@ Tensor from_bytes(DType type, const Ints& shape, const Bytes& bytes) {
   } else {
     std::copy_n(data, bytes.data.size(), copy.data<std::byte>());
   }
+  release_spent_pages(data, bytes.data.size());
   return copy;
 }
 

@@ -7,6 +7,7 @@
 #include "base/paging.h"
 #include "ir/nested.h"
 #include "ir/rewrite.h"
+#include "ir/weights.h"
 #include "passes/precision.h"
 
 namespace ingot::passes {
@@ -19,28 +20,25 @@ struct Pass {
   Graph (*run)(const Graph&, Context&);
 };
 
-/// For a heavy model, whose weights must not be in memory in two forms at once.
+/// Keeps a weight from being in memory in two forms at once. A heavy model's is in neither.
 class FrugalEvaluator final : public ir::Evaluator {
  public:
-  explicit FrugalEvaluator(const ir::Evaluator& inner) : inner_(inner) {}
+  FrugalEvaluator(const ir::Evaluator& inner, bool is_heavy) : inner_(inner), is_heavy_(is_heavy) {}
 
   std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs,
                                const Bindings& bindings) const override {
     std::vector<Tensor> results = inner_.evaluate(node, inputs, bindings);
-    for (Tensor& result : results) result = moved_to_disk(result);
-    for (const Tensor& input : inputs) release_pages(input.data(), input.bytes());
+    for (Tensor& result : results) {
+      if (is_heavy_) result = moved_to_disk(result);
+    }
+    for (const Tensor& input : inputs) release_spent_pages(input.data(), input.bytes());
     return results;
   }
 
  private:
   const ir::Evaluator& inner_;
+  bool is_heavy_;
 };
-
-bool is_heavy(const Graph& graph) {
-  std::size_t bytes = 0;
-  for (const Node* node : graph.nodes()) bytes += node->is<op::Constant>() ? node->result().constant()->bytes() : 0;
-  return bytes >= kHeavyModelBytes;
-}
 
 // Patterns are recognised while they still stand as the exporter wrote them, before transposes move through them.
 constexpr std::array kPasses{
@@ -104,8 +102,8 @@ std::string_view name_of(Precision precision) { return kPrecisionNames.at(static
 Optimised optimise(const Graph& graph, Precision precision, const ir::Evaluator& evaluator, const Log& log,
                    const Guidance& guidance) {
   log.progress(fmt::format("optimising {} nodes", graph.nodes().size()));
-  const FrugalEvaluator frugal(evaluator);
-  Context context{precision, is_heavy(graph) ? frugal : evaluator};
+  const FrugalEvaluator frugal(evaluator, ir::constant_bytes(graph) >= kHeavyModelBytes);
+  Context context{precision, frugal};
   const Graph wide = run_passes(unify_sizes(graph), context);
   const bool probes = guidance.runner && needs_ranges(wide, precision);
   Graph result = finish(wide, context, probes ? Ranges(wide, guidance, context, log) : Ranges(), guidance);

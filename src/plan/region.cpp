@@ -128,13 +128,9 @@ bool is_dense(const Strided& view, const Shape& shape) {
 }
 
 std::optional<std::vector<PostOp>> post_ops(const Region& region) {
-  return post_ops(region, region.anchor->result(), region.graph.outputs()[0].value);
-}
-
-std::optional<std::vector<PostOp>> post_ops(const Region& region, Value from, Value to) {
   const auto users = ir::users_of(region.graph);
   std::vector<PostOp> chain;
-  for (Value value = from; value != to;) {
+  for (Value value = region.anchor->result(); value != region.graph.outputs()[0].value;) {
     if (users[value.id()].size() != 1) return std::nullopt;
     const ir::Node& node = *users[value.id()][0];
     const auto* map = node.as<op::Map>();

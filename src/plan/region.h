@@ -81,7 +81,5 @@ struct PostOp {
 
 /// What follows the anchor, if it is a plain chain of such Maps that keeps the type.
 std::optional<std::vector<PostOp>> post_ops(const Region& region);
-/// The same between any two of its values.
-std::optional<std::vector<PostOp>> post_ops(const Region& region, ir::Value from, ir::Value to);
 
 }  // namespace ingot::plan

@@ -35,7 +35,7 @@ std::vector<Memory> load_weights(const std::vector<WeightUse>& uses, Backend& ba
       total_bytes += packed.bytes();
     }
     loaded[index] = memory;
-    release_pages(use.value.data(), use.value.bytes());
+    release_spent_pages(use.value.data(), use.value.bytes());
   });
   queue->wait();
   return loaded;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/paging.h"
+#include "plan/backends.h"
 #include "runtime/own_constants.h"
 #include "runtime/prepare.h"
 
@@ -21,7 +23,11 @@ std::shared_ptr<const Engine> build_engine(const Bytes& file, const std::string&
   const Log log(options.log);
   PortableModel model = prepare_model(file, path, options, log);
   // Exporters write over a model's files in place.
-  if (!path.empty()) model.graph = with_own_constants(model.graph);
+  if (!path.empty()) {
+    release_spent_pages(file.data.data(), file.data.size());
+    const bool runs_on_cpu = options.device == "cpu" || (options.device == "auto" && plan::list_gpus().empty());
+    model.graph = with_own_constants(model.graph, runs_on_cpu);
+  }
   return Engine::create(
       {.model = std::move(model)},
       {.device = options.device, .log = log, .forbids_fallback = !options.fallback, .threads = options.threads});

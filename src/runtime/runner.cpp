@@ -6,6 +6,7 @@
 #include "ir/nested.h"
 #include "ir/rewrite.h"
 #include "ir/traits.h"
+#include "ir/weights.h"
 #include "onnx/deferred.h"
 #include "plan/backends.h"
 #include "runtime/context.h"
@@ -56,21 +57,13 @@ double work_of(const ir::Graph& graph, Bindings bindings) {
   return work;
 }
 
-std::size_t weight_bytes(const ir::Graph& graph) {
-  std::size_t bytes = 0;
-  for (const ir::Node* node : graph.nodes()) {
-    if (const auto* constant = node->as<ir::op::Constant>()) bytes += constant->value.bytes();
-  }
-  return bytes;
-}
-
 /// In the order in which to try them. After them comes the interpreter.
 std::vector<std::string> devices_for(const ir::Graph& graph, std::span<const ir::Sample> samples,
                                      const std::string& device) {
   double work = 0;
   for (const ir::Sample& sample : samples) work += work_of(graph, ir::bind_inputs(graph, sample.inputs, {}));
   const double share = work / available_cores();
-  const auto bytes = static_cast<double>(weight_bytes(graph));
+  const auto bytes = static_cast<double>(ir::constant_bytes(graph));
   // A plan would hold a second copy of the weights, which is worth it only if each is used many times.
   if (work < kTrivialWork || (bytes >= kHeavyModelBytes && work < 16 * bytes)) return {};
   if (share < kMostForRef || (device != "auto" && !device.starts_with("cuda"))) return {"cpu"};

@@ -21,6 +21,17 @@ TEST(Paging, ReleasedPagesKeepTheirContentsWhereverTheyAre) {
   }
 }
 
+TEST(Paging, SpentPagesKeepTheirContentsAndWhatPrefersTheDiskMovesOnce) {
+  const Tensor in_memory = random_tensor(DType::float32, {1 << 19}, 1);
+  const Tensor on_disk = detached(in_memory, true);
+  EXPECT_NE(on_disk.data(), in_memory.data());
+  EXPECT_EQ(detached(on_disk, true).data(), on_disk.data());
+  for (const Tensor& tensor : {in_memory, on_disk}) {
+    release_spent_pages(tensor.data(), tensor.bytes());
+    EXPECT_EQ(relative_l2(tensor, random_tensor(DType::float32, {1 << 19}, 1)), 0);
+  }
+}
+
 TEST(Paging, OnlyWhatIsInANamedFileIsCopiedToDetachIt) {
   const Scratch scratch;
   write_file(scratch / "named", "abcd");

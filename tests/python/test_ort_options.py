@@ -39,6 +39,7 @@ def test_an_option_wins_over_its_variable(monkeypatch):
         ("precision", "half", 'is "half"'),
         ("precision", "int8", "ingot quantize"),
         ("workspace", "much", 'is "much"'),
+        ("threads", "-2", "whole number"),
         ("shapes", "batch", "NAME=SHAPE"),
         ("shapes", "batch=1,batch=2", "given twice"),
         ("shapes", "batch=8..4..2", "shapes.*least..usual..most"),

@@ -168,7 +168,8 @@ class AttentionLaunch final : public CpuLaunch {
                                                     .result = scores,
                                                     .length = seen,
                                                     .scale = static_cast<float>(attention_.scale),
-                                                    .bias = bias_of(head, query)});
+                                                    .bias = bias_of(head, query),
+                                                    .has_room = true});
     std::fill(scores + (!is_sound && attention_.zero_masked_rows ? 0 : seen), scores + count, 0.0F);
   }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "backends/cpu/epilogue.h"
 #include "backends/cpu/maps.h"
 #include "backends/cpu/module.h"
 #include "backends/cpu/tactics.h"
@@ -184,7 +185,7 @@ class CpuBackend final : public plan::Backend {
     if (node.is<op::Append>()) return {{"append"}};
     if (works_on_lines(node)) return {{"lines"}};
     if (is_code(node.inputs[0].element())) return bid_for_codes(region);
-    if (!has_plain_epilogue(region)) return {};
+    if (!Epilogue::follows_anchor(region, machine_.kernels)) return {};
     if (node.is<op::MatMul>()) return {{"matmul"}};
     if (node.is<op::WindowReduce>()) return {{"window"}};
     if (node.is<op::ConvTranspose>()) return {{"onednn"}};
@@ -213,12 +214,6 @@ class CpuBackend final : public plan::Backend {
     std::vector<plan::Bid> bids{{.recipe = "widening", .rank = 1}};
     if (machine_.integers.vnni) bids.push_back({"vnni"});
     return bids;
-  }
-
-  bool has_plain_epilogue(const plan::Region& region) const {
-    const auto ops = plan::post_ops(region);
-    return ops && std::all_of(ops->begin(), ops->end(),
-                              [&](const plan::PostOp& op) { return has_kernel(op.function, DType::float32); });
   }
 
   Machine machine_;

@@ -110,17 +110,13 @@ struct Gate {
 std::optional<Gate> gate_of(const plan::Region& region) {
   const ir::Value gated = region.anchor->inputs[0];
   if (!gated.node().is(ir::Fn::mul)) return std::nullopt;
-  const auto is_dense_operand = [](ir::Value value) {
-    const std::optional<plan::Strided> view = plan::strided(value);
-    return view && view->base.as<ir::op::Input>() != nullptr && plan::is_dense(*view, value.shape());
-  };
   Shape one_pixel(gated.rank(), 1);
   one_pixel.front() = gated.dim(0);
   one_pixel.back() = gated.dim(-1);
   for (const std::size_t index : {0, 1}) {
     const Gate gate{gated.node().inputs[index], gated.node().inputs[1 - index]};
-    if (gate.input.shape() == gated.shape() && gate.factors.shape() == one_pixel && is_dense_operand(gate.input) &&
-        is_dense_operand(gate.factors))
+    if (gate.input.shape() == gated.shape() && gate.factors.shape() == one_pixel && dense_operand(region, gate.input) &&
+        dense_operand(region, gate.factors))
       return gate;
   }
   return std::nullopt;

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "backends/cpu/gemm.h"
-#include "backends/cpu/maps.h"
 #include "backends/cpu/threads.h"
 #include "backends/cpu/window.h"
 
@@ -24,19 +23,7 @@ const ir::Node* expansion_of(const plan::Region& region) {
   return *first != region.anchor ? *first : nullptr;
 }
 
-/// Empty unless the Maps between two values are a bias at most, and then the same for every element.
-std::optional<Epilogue> uniform_epilogue(const plan::Region& region, const Kernels& kernels, ir::Value from,
-                                         ir::Value to) {
-  const auto ops = plan::post_ops(region, from, to);
-  const auto has_kernel = [&](const plan::PostOp& op) {
-    return find_map(kernels, op.function, DType::float32) != nullptr;
-  };
-  if (!ops || !std::ranges::all_of(*ops, has_kernel)) return std::nullopt;
-  Epilogue epilogue(*ops, kernels, from.dim(-1).usual(), Epilogue::Head::bias);
-  return epilogue.is_rest_uniform() ? std::optional(std::move(epilogue)) : std::nullopt;
-}
-
-/// A convolution whose filters are packed in panels, with the Maps after it.
+/// A convolution whose filters are packed in panels, with a bias at most and then Maps that are the same everywhere.
 struct Layer {
   const ir::Node* node = nullptr;
   std::size_t weights = 0;
@@ -45,8 +32,8 @@ struct Layer {
   static std::optional<Layer> of(const plan::Region& region, const Kernels& kernels, const ir::Node& node,
                                  ir::Value end) {
     const std::optional<std::size_t> weights = packable_operand(region, node.inputs[1]);
-    std::optional<Epilogue> epilogue = uniform_epilogue(region, kernels, node.result(), end);
-    if (!weights || !epilogue) return std::nullopt;
+    std::optional<Epilogue> epilogue = Epilogue::between(region, kernels, node.result(), end, Epilogue::Head::bias);
+    if (!weights || !epilogue || !epilogue->is_rest_uniform()) return std::nullopt;
     return Layer{&node, *weights, std::move(*epilogue)};
   }
 
@@ -210,18 +197,20 @@ class DepthwiseLaunch final : public CpuLaunch {
         .weights = static_cast<const float*>(task.buffers.operands[depthwise_.weights]) + channel * taps_,
         .bias = bias_of(depthwise_, task, channel),
         .pixels = result_pixels_,
-        .channels = channels_from(channel)};
+        .channels = channels_from(channel),
+        .ahead_stride = geometry_.channels};
     const std::int64_t step = std::max<std::int64_t>(kGroupFloats / floats, 1);
     for (std::int64_t first = task.lines.begin; first < task.lines.end; first += step) {
       const std::int64_t lines = std::min(step, task.lines.end - first);
+      float* const result = static_cast<float*>(task.buffers.results.front()) + channel +
+                            (task.image * geometry_.y.output + first) * pixels * geometry_.channels;
       for (std::int64_t line = 0; line < lines; ++line) {
         arguments.input = band_line(task, geometry_.y.source(first + line, 0));
         arguments.result = group + line * floats;
+        arguments.ahead = result + line * pixels * geometry_.channels;
         kernel_(arguments);
       }
       depthwise_.epilogue.finish_elsewhere(group, group, lines * floats);
-      float* const result = static_cast<float*>(task.buffers.results.front()) + channel +
-                            (task.image * geometry_.y.output + first) * pixels * geometry_.channels;
       for (std::int64_t line = 0; line < lines; ++line) {
         machine_.kernels.copy_rows({group + line * floats, width(), result + line * pixels * geometry_.channels,
                                     geometry_.channels, pixels, arguments.channels});

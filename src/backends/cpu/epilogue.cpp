@@ -2,83 +2,141 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "backends/cpu/maps.h"
+#include "backends/cpu/view.h"
 
 namespace ingot::cpu {
 namespace {
 
-using Operand = plan::PostOp::Operand;
+using ir::Fn;
+using ir::Value;
 
 /// The elements that go through all the Maps together.
 constexpr std::int64_t kSpan = 512;
+constexpr std::size_t kMostSteps = 16;
+
+MapKernel kernel_of(const ir::Node& node, const Kernels& kernels) {
+  const auto* map = node.as<ir::op::Map>();
+  if (map == nullptr || node.is(Fn::cast) || node.is(Fn::identity)) return nullptr;
+  const DType type = node.result().element();
+  if (type != DType::float32 && type != DType::boolean) return nullptr;
+  return find_map(kernels, map->function, node.inputs.back().element());
+}
+
+std::optional<Epilogue> of_anchor(const plan::Region& region, const Kernels& kernels, Epilogue::Head head) {
+  return Epilogue::between(region, kernels, region.anchor->result(), region.graph.outputs()[0].value, head);
+}
 
 }  // namespace
 
-Epilogue::Epilogue(const plan::Region& region, const Kernels& kernels, const Bindings& bindings, Head head)
-    : Epilogue(*plan::post_ops(region), kernels, region.anchor->result().dim(-1).evaluate(bindings), head) {}
-
-Epilogue::Epilogue(const std::vector<plan::PostOp>& ops, const Kernels& kernels, std::int64_t channels, Head head)
-    : channels_(channels) {
-  for (const plan::PostOp& op : ops) {
-    if (rest_.empty() && take(op, head)) continue;
-    const std::vector<float> scalars(op.kind == Operand::scalar ? kSpan : 0, static_cast<float>(op.scalar));
-    rest_.push_back({op, find_map(kernels, op.function, DType::float32), scalars});
-    rest_reads_channels_ = rest_reads_channels_ || op.kind == Operand::per_channel;
+std::optional<Epilogue> Epilogue::between(const plan::Region& region, const Kernels& kernels, Value from, Value to,
+                                          Head head) {
+  if (to.type() != from.type()) return std::nullopt;
+  const auto users = ir::users_of(region.graph);
+  Epilogue epilogue;
+  std::map<std::size_t, Source> inner{{from.id(), {}}};
+  Value start = from;
+  for (std::size_t id = from.node().id + 1; id <= to.node().id; ++id) {
+    const ir::Node& node = *region.graph.nodes()[id];
+    if (std::ranges::none_of(node.inputs, [&](Value input) { return inner.contains(input.id()); })) continue;
+    Step step{kernel_of(node, kernels), {}};
+    if (step.kernel == nullptr || epilogue.rest_.size() == kMostSteps) return std::nullopt;
+    for (const Value input : node.inputs) {
+      const std::optional<Source> source =
+          inner.contains(input.id()) ? inner[input.id()] : epilogue.outer_source(region, input, from.shape());
+      if (!source) return std::nullopt;
+      step.sources.push_back(*source);
+    }
+    if (epilogue.rest_.empty() && users[start.id()].size() == 1 && epilogue.take(node, step, head)) {
+      start = node.result();
+      inner[start.id()] = {};
+    } else {
+      inner[node.first_value] = {Source::Kind::step, epilogue.rest_.size()};
+      epilogue.rest_.push_back(std::move(step));
+    }
   }
+  return epilogue;
 }
 
-bool Epilogue::take(const plan::PostOp& op, Head head) {
-  if (head == Head::nothing || has_relu_) return false;
-  if (op.function == ir::Fn::add && op.kind == Operand::per_channel && !bias_) {
-    bias_ = op.operand;
+bool Epilogue::follows_anchor(const plan::Region& region, const Kernels& kernels) {
+  return of_anchor(region, kernels, Head::nothing).has_value();
+}
+
+Epilogue::Epilogue(const plan::Region& region, const Kernels& kernels, const Bindings& bindings, Head head)
+    : Epilogue(of_anchor(region, kernels, head).value()) {
+  channels_ = region.anchor->result().dim(-1).evaluate(bindings);
+}
+
+std::optional<Epilogue::Source> Epilogue::outer_source(const plan::Region& region, Value operand, const Shape& shape) {
+  if (operand.element() != DType::float32) return std::nullopt;
+  if (const Tensor* constant = operand.constant()) {
+    numbers_.emplace_back(kSpan, *constant->data<float>());
+    return Source{Source::Kind::number, numbers_.size() - 1};
+  }
+  const std::optional<std::size_t> index = dense_operand(region, operand);
+  if (!index) return std::nullopt;
+  if (operand.rank() > 0 && operand.dim(-1) == shape.back() && operand.size() == shape.back())
+    return Source{Source::Kind::per_channel, *index};
+  return operand.shape() == shape ? std::optional(Source{Source::Kind::full, *index}) : std::nullopt;
+}
+
+bool Epilogue::take(const ir::Node& node, const Step& step, Head head) {
+  if (head == Head::nothing || has_relu_ || step.sources.size() != 2) return false;
+  const Source other = step.sources[step.sources[0].kind == Source::Kind::start ? 1 : 0];
+  if (node.is(Fn::add) && other.kind == Source::Kind::per_channel && !bias_) {
+    bias_ = other.index;
     return true;
   }
   if (head == Head::bias) return false;
-  if (op.function == ir::Fn::add && op.kind == Operand::full && !addend_) {
-    addend_ = op.operand;
+  if (node.is(Fn::add) && other.kind == Source::Kind::full && !addend_) {
+    addend_ = other.index;
     return true;
   }
-  has_relu_ = op.is_relu();
+  has_relu_ = node.is(Fn::max) && other.kind == Source::Kind::number && numbers_[other.index].front() == 0;
   return has_relu_;
+}
+
+bool Epilogue::reads(Source::Kind kind) const {
+  return std::ranges::any_of(rest_, [&](const Step& step) {
+    return std::ranges::any_of(step.sources, [&](const Source& source) { return source.kind == kind; });
+  });
 }
 
 void Epilogue::finish(const plan::Buffers& buffers, const Patch& patch) const {
   if (rest_.empty()) return;
-  const bool is_one_run = patch.channels == channels_ && !rest_reads_channels_;
-  const std::int64_t length = is_one_run ? patch.rows * channels_ : patch.channels;
+  const bool is_one_run = patch.channels == channels_ && !reads(Source::Kind::per_channel);
+  auto* const result = static_cast<float*>(buffers.results.front());
   for (std::int64_t row = 0; row < (is_one_run ? 1 : patch.rows); ++row) {
     const std::int64_t start = (patch.row + row) * channels_ + patch.channel;
-    for (std::int64_t done = 0; done < length; done += kSpan) {
-      finish_span(buffers, start + done, std::min(kSpan, length - done));
-    }
+    run(buffers, result + start, result + start, start, is_one_run ? patch.rows * channels_ : patch.channels);
   }
-}
-
-bool Epilogue::is_rest_uniform() const {
-  return std::ranges::all_of(
-      rest_, [](const Map& map) { return map.op.kind == Operand::none || map.op.kind == Operand::scalar; });
 }
 
 void Epilogue::finish_elsewhere(const float* source, float* target, std::int64_t count) const {
-  if (rest_.empty() && source != target) std::copy_n(source, count, target);
-  for (std::int64_t done = 0; done < count; done += kSpan) {
-    std::array<const void*, 2> operands{source + done};
-    for (const Map& map : rest_) {
-      operands[1] = map.scalars.data();
-      map.kernel(operands.data(), target + done, std::min(kSpan, count - done));
-      operands[0] = target + done;
-    }
-  }
+  if (!rest_.empty()) return run({}, source, target, 0, count);
+  if (source != target) std::copy_n(source, count, target);
 }
 
-void Epilogue::finish_span(const plan::Buffers& buffers, std::int64_t start, std::int64_t count) const {
-  float* const result = static_cast<float*>(buffers.results.front()) + start;
-  for (const Map& map : rest_) {
-    std::array<const void*, 2> operands{result, map.scalars.data()};
-    if (map.op.kind == Operand::full) operands[1] = find(buffers, map.op.operand) + start;
-    if (map.op.kind == Operand::per_channel) operands[1] = find(buffers, map.op.operand) + start % channels_;
-    map.kernel(operands.data(), result, count);
+void Epilogue::run(const plan::Buffers& buffers, const float* source, float* target, std::int64_t start,
+                   std::int64_t count) const {
+  // A line apart, so that a load does not wait for a store with the same low address bits.
+  alignas(64) float registers[kMostSteps][kSpan + 16];
+  for (std::int64_t done = 0; done < count; done += kSpan) {
+    const auto address_of = [&](const Source& each) -> const float* {
+      if (each.kind == Source::Kind::start) return source + done;
+      if (each.kind == Source::Kind::step) return registers[each.index];
+      if (each.kind == Source::Kind::number) return numbers_[each.index].data();
+      return find(buffers, each.index) + (each.kind == Source::Kind::full ? start + done : (start + done) % channels_);
+    };
+    for (std::size_t index = 0; index < rest_.size(); ++index) {
+      const Step& step = rest_[index];
+      std::array<const void*, 3> operands{};
+      std::ranges::transform(step.sources, operands.begin(), address_of);
+      step.kernel(operands.data(), index + 1 == rest_.size() ? target + done : registers[index],
+                  std::min(kSpan, count - done));
+    }
   }
 }
 

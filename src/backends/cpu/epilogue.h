@@ -24,9 +24,13 @@ class Epilogue {
   /// What the kernel can do, in this order.
   enum class Head : std::uint8_t { nothing, bias, bias_addend_relu };
 
-  /// The region must have `post_ops`.
+  /// Empty unless all from one value to the other is Maps of floats and booleans, whose other operands are numbers,
+  /// vectors along the channels or whole tensors.
+  static std::optional<Epilogue> between(const plan::Region& region, const Kernels& kernels, ir::Value from,
+                                         ir::Value to, Head head);
+  static bool follows_anchor(const plan::Region& region, const Kernels& kernels);
+  /// For a region of which that holds.
   Epilogue(const plan::Region& region, const Kernels& kernels, const Bindings& bindings, Head head);
-  Epilogue(const std::vector<plan::PostOp>& ops, const Kernels& kernels, std::int64_t channels, Head head);
 
   bool has_bias() const { return bias_.has_value(); }
   /// Null if there is none.
@@ -37,30 +41,42 @@ class Epilogue {
   bool has_rest() const { return !rest_.empty(); }
   void finish(const plan::Buffers& buffers, const Patch& patch) const;
 
-  /// Whether the rest is the same for every element, so that `finish_elsewhere` can do it.
-  bool is_rest_uniform() const;
+  /// Whether the rest reads none of the region's operands, so that `finish_elsewhere` can do it.
+  bool is_rest_uniform() const { return !reads(Source::Kind::per_channel) && !reads(Source::Kind::full); }
   /// The target may be the source.
   void finish_elsewhere(const float* source, float* target, std::int64_t count) const;
 
  private:
-  struct Map {
-    plan::PostOp op;
-    MapKernel kernel = nullptr;
-    std::vector<float> scalars;  ///< Copies of a scalar operand.
+  struct Source {
+    enum class Kind : std::uint8_t { start, step, number, per_channel, full };
+
+    Kind kind = Kind::start;
+    std::size_t index = 0;  ///< Among the steps, the numbers or the region's operands.
   };
+
+  struct Step {
+    MapKernel kernel = nullptr;
+    std::vector<Source> sources;
+  };
+
+  Epilogue() = default;
 
   static const float* find(const plan::Buffers& buffers, std::optional<std::size_t> operand) {
     return operand ? static_cast<const float*>(buffers.operands[*operand]) : nullptr;
   }
-  bool take(const plan::PostOp& op, Head head);
-  void finish_span(const plan::Buffers& buffers, std::int64_t start, std::int64_t count) const;
+  std::optional<Source> outer_source(const plan::Region& region, ir::Value operand, const Shape& shape);
+  bool take(const ir::Node& node, const Step& step, Head head);
+  bool reads(Source::Kind kind) const;
+  /// `start` is the place of the elements in the result.
+  void run(const plan::Buffers& buffers, const float* source, float* target, std::int64_t start,
+           std::int64_t count) const;
 
-  std::int64_t channels_;
+  std::int64_t channels_ = 1;
   std::optional<std::size_t> bias_;
   std::optional<std::size_t> addend_;
   bool has_relu_ = false;
-  std::vector<Map> rest_;
-  bool rest_reads_channels_ = false;
+  std::vector<Step> rest_;
+  std::vector<std::vector<float>> numbers_;  ///< Copies of each.
 };
 
 }  // namespace ingot::cpu

@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <fstream>
 #include <mutex>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <system_error>
@@ -18,7 +20,6 @@
 // <omp.h> belongs to one compiler, and other tools cannot find it.
 extern "C" {
 int omp_get_max_threads();
-int omp_get_num_threads();
 int omp_get_thread_num();
 void omp_set_num_threads(int);
 }
@@ -115,6 +116,18 @@ class Deputy {
   std::exception_ptr failure_;
 };
 
+/// Neighbouring tasks, on a cache line of their own.
+struct alignas(64) Share {
+  std::atomic<std::int64_t> next = 0;
+  std::int64_t end = 0;
+
+  std::optional<std::int64_t> take() {
+    if (next.load(std::memory_order_relaxed) >= end) return std::nullopt;
+    const std::int64_t task = next++;
+    return task < end ? std::optional(task) : std::nullopt;
+  }
+};
+
 }  // namespace
 
 void with_threads(int threads, const std::function<void()>& work) {
@@ -141,19 +154,28 @@ void run_steps(std::size_t count, const std::function<void(std::size_t)>& step) 
   if (next < count) deputy.run(finish);
 }
 
-// The team is always whole, because libgomp ends the threads that a smaller one leaves out.
+// The team is always whole, because libgomp ends the threads that a smaller one leaves out. Each thread starts on a run
+// of neighbouring tasks, whose operands it probably wrote itself, and then helps with what is left of the others.
 void run_tasks(int threads, std::int64_t count, const TaskFunction& body) {
   if (threads == 1 || count <= 1) {
     for (std::int64_t task = 0; task < count; ++task) body(task, 0);
     return;
   }
-  std::atomic<std::int64_t> taken = 0;
+  constexpr int kMostShares = 32;
+  const int share_count = static_cast<int>(std::min<std::int64_t>(count, std::min(threads, kMostShares)));
+  std::array<Share, kMostShares> shares;
+  for (int index = 0; index < share_count; ++index) {
+    shares.at(index).next.store(count * index / share_count, std::memory_order_relaxed);
+    shares.at(index).end = count * (index + 1) / share_count;
+  }
   const auto share_out = [&] {
 #pragma omp parallel num_threads(threads)
     {
       const int thread = omp_get_thread_num();
-      const int team = omp_get_num_threads();
-      for (std::int64_t task = thread; task < count; task = team + taken++) body(task, thread);
+      for (int step = 0; step < share_count; ++step) {
+        Share& share = shares.at((thread + step) % share_count);
+        while (const std::optional<std::int64_t> task = share.take()) body(*task, thread);
+      }
     }
   };
   with_threads(threads, std::cref(share_out));

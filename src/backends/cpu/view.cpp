@@ -148,6 +148,12 @@ View view_of(const plan::Region& region, ir::Value value, const Bindings& bindin
   return dense_view(address, value.element(), evaluate(value.shape(), bindings));
 }
 
+std::optional<std::size_t> dense_operand(const plan::Region& region, ir::Value value) {
+  const std::optional<plan::Strided> view = plan::strided(value);
+  if (!view || view->base.as<ir::op::Input>() == nullptr || !plan::is_dense(*view, value.shape())) return std::nullopt;
+  return region.operand_index(view->base);
+}
+
 std::optional<std::size_t> packable_operand(const plan::Region& region, ir::Value value) {
   const auto users = ir::users_of(region.graph);
   while (users[value.id()].size() == 1 && ir::symbols_of(value.node()).empty()) {

@@ -53,6 +53,9 @@ View coalesced(const View& view);
 /// Of an Input or a Constant, or of views of one, as the operands of an anchor are.
 View view_of(const plan::Region& region, ir::Value value, const Bindings& bindings);
 
+/// The operand that `value` is the whole of, in order.
+std::optional<std::size_t> dense_operand(const plan::Region& region, ir::Value value);
+
 /// The operand under `value`, if it is a weight that nothing else reads and that is seen alike at all sizes.
 std::optional<std::size_t> packable_operand(const plan::Region& region, ir::Value value);
 

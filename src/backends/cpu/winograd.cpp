@@ -18,13 +18,16 @@ namespace {
 constexpr std::int64_t kTaps = 9;
 // The transformed filters of one piece of the depth, and the sums of one panel, share the second cache.
 constexpr std::int64_t kMostDepth = 64;
-constexpr std::int64_t kMostTiles = 48;
+constexpr std::int64_t kMostTiles = 96;
 constexpr std::int64_t kLineFloats = 16;
 
 std::int64_t tiles_along(const WindowAxis& axis) { return divide_up(axis.output, kWinogradTile); }
 std::int64_t tile_count(const Geometry& geometry) {
   return geometry.batch * tiles_along(geometry.y) * tiles_along(geometry.x);
 }
+
+// Each block of tiles transforms the filters again, and holds all its patches.
+std::int64_t most_tiles(const Geometry& geometry) { return geometry.channels <= 128 ? kMostTiles : kMostTiles / 2; }
 
 // In the time of a multiply-add, for each pair of an input channel and a filter.
 bool pays(const Geometry& geometry, std::int64_t filters) {
@@ -35,7 +38,7 @@ bool pays(const Geometry& geometry, std::int64_t filters) {
   const double each =
       kWinogradPoints + kPatchCost / static_cast<double>(filters) + kTileCost / static_cast<double>(geometry.channels);
   const double cost =
-      each * static_cast<double>(tiles) + kFilterCost * static_cast<double>(divide_up(tiles, kMostTiles));
+      each * static_cast<double>(tiles) + kFilterCost * static_cast<double>(divide_up(tiles, most_tiles(geometry)));
   return cost < 0.8 * static_cast<double>(kTaps * geometry.line_count() * geometry.x.output);
 }
 
@@ -53,7 +56,7 @@ class WinogradLaunch final : public CpuLaunch {
         depth_(round_up(divide_up(geometry_.channels, divide_up(geometry_.channels, kMostDepth)), kLineFloats)),
         grid_(machine.threads, {.matrices = 1,
                                 .rows = tile_count(geometry_),
-                                .most_rows = kMostTiles,
+                                .most_rows = most_tiles(geometry_),
                                 .steps = kWinogradPoints * geometry_.channels,
                                 .columns = filters_,
                                 .panel_width = width()}),

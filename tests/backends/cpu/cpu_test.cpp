@@ -10,6 +10,7 @@
 #include <set>
 #include <thread>
 
+#include "backends/cpu/cases.h"
 #include "backends/harness.h"
 #include "plan/backends.h"
 
@@ -41,7 +42,9 @@ Case case_named(const std::string& name) {
 std::string cpu_description() { return plan::open_cpu({})->device().description; }
 
 void expect_float32_cases_agree() {
-  for (const Case& test : all_cases()) {
+  std::vector<Case> cases = all_cases();
+  for (const KernelCase& each : cpu_kernel_cases()) cases.push_back(each.test);
+  for (const Case& test : cases) {
     if (test.type != DType::float32) continue;
     const Model model = test.model();
     const auto runs = runs_of(model);
@@ -74,6 +77,21 @@ bool holds_in_child(const std::function<bool()>& check) {
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
+TEST(Cpu, ItsOwnKernelsAreChosenAndAgree) {
+  for (const KernelCase& each : cpu_kernel_cases()) {
+    const Model model = each.test.model();
+    const auto runs = runs_of(model);
+    std::string tactics;
+    const auto chosen = engine_for(each.test, "cpu");
+    for (const plan::Step& step : chosen->plan().stages.at(0).steps)
+      tactics += (tactics.empty() ? "" : " ") + step.kernel->recipe;
+    EXPECT_EQ(tactics, each.tactics) << each.test.name;
+    for_each_tactic(each.test, "cpu", [&](const runtime::Engine& engine, const std::string& forced) {
+      EXPECT_EQ(fault_in(engine, model, runs), "") << each.test.name << ", forced: " << forced;
+    });
+  }
+}
+
 TEST(Cpu, EveryLesserInstructionSetAgrees) {
   std::int64_t masked = 0;
   const std::string best = cpu_description();
@@ -89,12 +107,17 @@ TEST(Cpu, EveryLesserInstructionSetAgrees) {
   EXPECT_EQ(cpu_description(), best);
 }
 
-TEST(Cpu, OneThreadAndSevenAgree) {
-  for (const int threads : {1, 7}) {
+TEST(Cpu, OneTwoAndSevenThreadsAgree) {
+  for (const int threads : {1, 2, 7}) {
     const ThreadCount count(threads);
     EXPECT_NE(cpu_description().find(std::to_string(threads) + " thread"), std::string::npos) << cpu_description();
     expect_float32_cases_agree();
   }
+}
+
+TEST(Cpu, TheOptionSetsTheThreadsBeforeTheEnvironmentDoes) {
+  const ThreadCount count(2);
+  EXPECT_NE(plan::open_cpu({.threads = 5})->device().description.find("5 threads"), std::string::npos);
 }
 
 TEST(Cpu, EightCallersShareAnEngine) {

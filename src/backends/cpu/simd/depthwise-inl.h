@@ -45,6 +45,11 @@ void convolve_line(const DepthwiseLine& arguments) {
   for (std::int64_t pixel = 0; pixel < line.pixels; pixel += kPixels) {
     for (std::int64_t channel = 0; channel < line.channels; channel += kLanes)
       convolve_pixels<kWidth, kStride, kPixels>(line, pixel, channel);
+#pragma GCC unroll 8
+    for (int p = 0; p < kPixels; ++p) {
+      for (std::int64_t i = 0; i < kPanelWidth; i += kLineFloats)
+        __builtin_prefetch(line.ahead + (pixel + p) * line.ahead_stride + i, 1);
+    }
   }
 }
 

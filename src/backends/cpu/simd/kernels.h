@@ -57,6 +57,7 @@ struct SoftmaxRow {
   bool log = false;
   float scale = 1;
   const float* bias = nullptr;
+  bool has_room = false;  ///< Whether input and result go on to a whole vector. What is past the length is spoilt.
 };
 
 struct NormRow {
@@ -97,8 +98,10 @@ struct DepthwiseLine {
   const float* weights = nullptr;
   const float* bias = nullptr;
   float* result = nullptr;
-  std::int64_t pixels = 0;    ///< A multiple of those that the kernel takes at once.
-  std::int64_t channels = 0;  ///< Those after them may be left out.
+  std::int64_t pixels = 0;       ///< A multiple of those that the kernel takes at once.
+  std::int64_t channels = 0;     ///< Those after them may be left out.
+  const float* ahead = nullptr;  ///< For each pixel, a panel of floats to bring into the cache meanwhile.
+  std::int64_t ahead_stride = 0;
 };
 
 using DepthwiseKernel = void (*)(const DepthwiseLine& line);

@@ -33,19 +33,50 @@ struct Tile {
 template <int kRows, int kVectors>
 using Sums = Vector[kRows][kVectors];
 
-template <int kRows, int kVectors>
-HWY_INLINE void accumulate(Sums<kRows, kVectors>& sums, const float* left, std::int64_t stride, const float* right,
-                           std::int64_t panel_stride) {
-  Vector weights[kVectors];
-#pragma GCC unroll 12
-  for (int r = 0; r < kRows; ++r) {
-    const Vector x = all(left[r * stride]);
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      if (r == 0) weights[v] = Whole::load(right + v / 2 * panel_stride + v % 2 * kLanes);
-      add_product(sums[r][v], x, weights[v]);
+/// Where a tile is in the rows of its left operand. One register and a scaled stride reach three of them.
+template <int kRows>
+class LeftRows {
+ public:
+  HWY_INLINE LeftRows(const float* first, std::int64_t stride) : stride_(stride) {
+#pragma GCC unroll 4
+    for (int base = 0; base < kBases; ++base) bases_[base] = first + base * std::int64_t{3} * stride;
+  }
+
+  HWY_INLINE const float* operator[](int row) const { return bases_[row / 3] + row % 3 * stride_; }
+
+  // Were the addresses not hidden from it, GCC would keep an offset on the stack for each row and unrolled step.
+  HWY_INLINE void advance(std::int64_t steps) {
+#pragma GCC unroll 4
+    for (const float*& base : bases_) {
+      base += steps;
+      asm("" : "+r"(base));
     }
   }
+
+ private:
+  static constexpr int kBases = (kRows + 2) / 3;
+
+  const float* bases_[kBases];
+  std::int64_t stride_;
+};
+
+template <int kSteps, int kRows, int kVectors>
+HWY_INLINE void accumulate(Sums<kRows, kVectors>& sums, LeftRows<kRows>& left, const float*& right,
+                           std::int64_t panel_stride) {
+#pragma GCC unroll 4
+  for (int k = 0; k < kSteps; ++k, right += kPanelWidth) {
+    Vector weights[kVectors];
+#pragma GCC unroll 12
+    for (int r = 0; r < kRows; ++r) {
+      const Vector x = all(left[r][k]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        if (r == 0) weights[v] = Whole::load(right + v / 2 * panel_stride + v % 2 * kLanes);
+        add_product(sums[r][v], x, weights[v]);
+      }
+    }
+  }
+  left.advance(kSteps);
 }
 
 template <int kRows, int kVectors>
@@ -76,24 +107,17 @@ void multiply_tile(const Product& product, const Tile& tile) {
     for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
   }
 
-  const std::int64_t stride = product.left_stride;
-  const float* left = product.left + tile.row * stride;
-  const float* right = product.right + tile.column / kPanelWidth * product.panel_stride;
+  LeftRows<kRows> left(product.left + tile.row * product.left_stride, product.left_stride);
   const std::int64_t panel_stride = product.panel_stride;
+  const float* right = product.right + tile.column / kPanelWidth * panel_stride;
   const float* ahead = tile.ahead;
   const std::int64_t ahead_step = tile.ahead_step;
-  for (std::int64_t count = product.depth / kPrefetchDepth; count > 0; --count) {
+  std::int64_t depth = product.depth;
+  for (; depth >= kPrefetchDepth; depth -= kPrefetchDepth, ahead += ahead_step) {
     __builtin_prefetch(ahead, 0, 2);
-    ahead += ahead_step;
-#pragma GCC unroll 4
-    for (int k = 0; k < kPrefetchDepth; ++k)
-      accumulate<kRows, kVectors>(sums, left + k, stride, right + k * kPanelWidth, panel_stride);
-    left += kPrefetchDepth;
-    right += kPrefetchDepth * kPanelWidth;
+    accumulate<kPrefetchDepth, kRows, kVectors>(sums, left, right, panel_stride);
   }
-  for (std::int64_t k = 0; k < product.depth % kPrefetchDepth; ++k) {
-    accumulate<kRows, kVectors>(sums, left + k, stride, right + k * kPanelWidth, panel_stride);
-  }
+  for (; depth > 0; --depth) accumulate<1, kRows, kVectors>(sums, left, right, panel_stride);
   finish<kRows, kVectors>(sums, product, tile);
 }
 

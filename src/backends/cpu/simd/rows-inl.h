@@ -18,29 +18,35 @@ inline constexpr int kAbreast = 4;
 
 using Binary = Vector (*)(Vector, Vector);
 
-template <Vector (*kFunction)(Vector)>
-void map_unary(const void* const* operands, void* result, std::int64_t count) {
-  const auto* x = static_cast<const float*>(operands[0]);
-  auto* y = static_cast<float*>(result);
-  // A long function's steps wait for each other, and the processor does not look far enough to overlap two calls.
-  for (; count >= kAbreast * kLanes; count -= kAbreast * kLanes, x += kAbreast * kLanes, y += kAbreast * kLanes) {
+/// Stores `compute(index, lanes)` for each vector. A long function's steps wait for each other, and the processor does
+/// not look far enough ahead to overlap two calls, so several are written side by side.
+template <class Compute>
+HWY_INLINE void map_vectors(float* result, std::int64_t count, const Compute& compute) {
+  std::int64_t done = 0;
+  for (; done + kAbreast * kLanes <= count; done += kAbreast * kLanes) {
     Vector values[kAbreast];
 #pragma GCC unroll 4
-    for (int v = 0; v < kAbreast; ++v) values[v] = kFunction(Whole::load(x + v * kLanes));
+    for (int v = 0; v < kAbreast; ++v) values[v] = compute(done + v * kLanes, Whole{});
 #pragma GCC unroll 4
-    for (int v = 0; v < kAbreast; ++v) Whole::store(values[v], y + v * kLanes);
+    for (int v = 0; v < kAbreast; ++v) Whole::store(values[v], result + done + v * kLanes);
   }
-  for_each_vector(count,
-                  [=](std::int64_t i, auto lanes) HWY_ATTR { lanes.store(kFunction(lanes.load(x + i)), y + i); });
+  for_each_vector(count - done, [&](std::int64_t i, auto lanes)
+                                    HWY_ATTR { lanes.store(compute(done + i, lanes), result + done + i); });
+}
+
+template <Vector (*kFunction)(Vector)>
+HWY_FLATTEN void map_unary(const void* const* operands, void* result, std::int64_t count) {
+  const auto* x = static_cast<const float*>(operands[0]);
+  map_vectors(static_cast<float*>(result), count,
+              [x](std::int64_t i, auto lanes) HWY_ATTR { return kFunction(lanes.load(x + i)); });
 }
 
 template <Binary kFunction>
-void map_binary(const void* const* operands, void* result, std::int64_t count) {
+HWY_FLATTEN void map_binary(const void* const* operands, void* result, std::int64_t count) {
   const auto* a = static_cast<const float*>(operands[0]);
   const auto* b = static_cast<const float*>(operands[1]);
-  auto* y = static_cast<float*>(result);
-  for_each_vector(count, [=](std::int64_t i, auto lanes)
-                             HWY_ATTR { lanes.store(kFunction(lanes.load(a + i), lanes.load(b + i)), y + i); });
+  map_vectors(static_cast<float*>(result), count,
+              [a, b](std::int64_t i, auto lanes) HWY_ATTR { return kFunction(lanes.load(a + i), lanes.load(b + i)); });
 }
 
 inline MapKernel find_map(ir::Fn function) {
@@ -133,31 +139,41 @@ inline void reduce_columns(ir::Reduction reduction, const float* matrix, std::in
 }
 
 // The maximum may miss a NaN, but the sum does not.
-inline bool softmax(const SoftmaxRow& arguments) {
-  const SoftmaxRow row = arguments;
+template <bool kHasRoom>
+HWY_FLATTEN bool softmax_of(SoftmaxRow row) {
+  const auto widest = [](auto lanes) HWY_ATTR {
+    if constexpr (kHasRoom)
+      return Whole{};
+    else
+      return lanes;
+  };
   float* const y = row.result;
   Vector largest = all(-kInfinity);
   for_each_vector(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
-    Vector x = lanes.load(row.input + i) * all(row.scale);
+    Vector x = widest(lanes).load(row.input + i) * all(row.scale);
     if (row.bias != nullptr) x = x + lanes.load(row.bias + i);
-    lanes.store(x, y + i);
-    largest = hn::Max(largest, lanes.padded(x, -kInfinity));
+    x = lanes.padded(x, -kInfinity);
+    widest(lanes).store(x, y + i);
+    largest = hn::Max(largest, x);
   });
   largest = hn::MaxOfLanes(kFloats, largest);
 
   const float sum = sum_of(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
-    const Vector shifted = lanes.load(y + i) - largest;
+    const Vector shifted = widest(lanes).load(y + i) - largest;
     const Vector power = exp_of_negative(shifted);
-    lanes.store(row.log ? shifted : power, y + i);
+    widest(lanes).store(row.log ? shifted : power, y + i);
     return power;
   });
 
   const Vector factor = all(row.log ? 1 : 1 / sum);
   const Vector offset = all(row.log ? -std::log(sum) : 0);
-  for_each_vector(row.length, [&](std::int64_t i, auto lanes)
-                                  HWY_ATTR { lanes.store(hn::MulAdd(lanes.load(y + i), factor, offset), y + i); });
+  for_each_vector(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
+    widest(lanes).store(hn::MulAdd(widest(lanes).load(y + i), factor, offset), y + i);
+  });
   return !std::isnan(sum);
 }
+
+inline bool softmax(const SoftmaxRow& row) { return row.has_room ? softmax_of<true>(row) : softmax_of<false>(row); }
 
 inline void norm(const NormRow& row) {
   const float* const x = row.input;
