@@ -69,5 +69,6 @@ Graph fold_into_contractions(const Graph& graph, Context& context);
 Graph cut_before_joining(const Graph& graph, Context& context);
 Graph split_gates(const Graph& graph, Context& context);
 Graph merge_projections(const Graph& graph, Context& context);
+Graph compute_only_read_rows(const Graph& graph, Context& context);
 
 }  // namespace ingot::passes

@@ -54,6 +54,7 @@ constexpr std::array kPasses{
     Pass{"shortening quantisers", shorten_quantising},
     Pass{"splitting gates", split_gates},
     Pass{"merging projections", merge_projections},
+    Pass{"dropping rows that are not read", compute_only_read_rows},
 };
 
 Graph while_doing(const char* doing, const std::function<Graph()>& work) {

@@ -150,14 +150,25 @@ Fuser::Nodes Fuser::chain_before(const Node& anchor) const {
   return chain;
 }
 
+const Node* Fuser::reduction_after(const Tail& tail) const {
+  if (tail.move != nullptr || !backend_.also_reduces(*tail.members.front())) return nullptr;
+  const Nodes& users = users_[tail.members.back()->first_value];
+  const auto reduces = [&](const Node* user) { return user->is<op::Reduce>() && roles_[user->id] == Role::row; };
+  const auto found = std::ranges::find_if(users, reduces);
+  return found != users.end() && users.size() > 1 ? *found : nullptr;
+}
+
 std::vector<Cut> Fuser::propose(Nodes head, const Tail& tail) const {
   Nodes longest = tail.members;
   if (tail.move != nullptr) longest.push_back(tail.move);
+  const Node* reduction = reduction_after(tail);
   std::vector<Cut> cuts;
   if (!head.empty()) {
     head.insert(head.end(), longest.begin(), longest.end());
+    if (reduction != nullptr) cuts.push_back(cut(head, roles_, false, {reduction}));
     cuts.push_back(cut(std::move(head), roles_, tail.move != nullptr));
   }
+  if (reduction != nullptr) cuts.push_back(cut(longest, roles_, false, {reduction}));
   if (tail.move != nullptr) cuts.push_back(cut(longest, roles_, true));
   for (const std::size_t length : std::views::reverse(tail.lengths)) {
     longest.resize(length);

@@ -181,6 +181,9 @@ class Backend {
   /// Whether to offer this anchor with the one before it, and that one's tail, as its head. No node may be both.
   virtual bool chains(const ir::Node& /*inner*/, const ir::Node& /*anchor*/) const { return false; }
 
+  /// Whether to offer this anchor with a Reduce of its tail's result as a second result.
+  virtual bool also_reduces(const ir::Node& /*anchor*/) const { return false; }
+
   /// Whether the region of this node of role `alone` may go on as an anchor's does.
   virtual bool takes_tail(const ir::Node& /*node*/) const { return false; }
 

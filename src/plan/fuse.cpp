@@ -331,12 +331,12 @@ std::vector<Cut> Fuser::group_rest(const std::vector<Cut>& taken) const {
   return cuts;
 }
 
-Cut Fuser::cut(Nodes members, const std::vector<Role>& roles, bool moves_result, const Nodes& quantiser) const {
+Cut Fuser::cut(Nodes members, const std::vector<Role>& roles, bool moves_result, const Nodes& second) const {
   Cut blank{.members = std::move(members)};
   const Node& last = *blank.members.back();
   for (int index = 0; index < std::ssize(last.results); ++index) blank.results.push_back(last.result(index));
-  blank.members.insert(blank.members.end(), quantiser.begin(), quantiser.end());
-  if (!quantiser.empty()) blank.results.push_back(quantiser.back()->result());
+  blank.members.insert(blank.members.end(), second.begin(), second.end());
+  if (!second.empty()) blank.results.push_back(second.back()->result());
 
   Cut plain = extract(blank, roles, moves_result, {});
   if (counts_.empty()) return plain;

@@ -4,8 +4,8 @@
 // chooses among their lengths. What the anchors leave is gathered into groups.
 //
 // A fused region has one result, and nothing outside reads its inner values, so it is convex and can run where its last
-// node stands. A norm's region may also give its result's codes, which need nothing else. Views belong to no region:
-// each reader repeats them.
+// node stands. It may also give a second that needs nothing but the first: a norm's codes, or a reduction after an
+// anchor. Views belong to no region: each reader repeats them.
 #pragma once
 
 #include <map>
@@ -62,6 +62,7 @@ class Fuser {
   const ir::Node* only_source(const ir::Node& reader) const;
   const Tail* tail_before(const ir::Node& anchor) const;
   Nodes chain_before(const ir::Node& anchor) const;
+  const ir::Node* reduction_after(const Tail& tail) const;
   std::vector<Cut> propose(Nodes head, const Tail& tail) const;
 
   std::vector<bool> members_of(const std::vector<Cut>& cuts) const;
@@ -69,7 +70,7 @@ class Fuser {
   std::vector<Role> repeat_in_readers(std::vector<Nodes>& groups) const;
   const ir::Node* quantised_by(const Nodes& members) const;
   std::map<const ir::Node*, Nodes> take_quantisers(std::vector<Nodes>& groups) const;
-  Cut cut(Nodes members, const std::vector<Role>& roles, bool moves_result = false, const Nodes& quantiser = {}) const;
+  Cut cut(Nodes members, const std::vector<Role>& roles, bool moves_result = false, const Nodes& second = {}) const;
   Cut extract(Cut cut, const std::vector<Role>& roles, bool moves_result, const Nodes& read_dims) const;
 
   const ir::Graph& graph_;

@@ -278,6 +278,25 @@ TEST_F(Passes, TensorsThatAreJoinedOnlyToBeCutApartAreCutFirst) {
   EXPECT_EQ(optimised({slice(all, 2, 0, 4), slice(all, 2, 4, 3)}), "Concat Concat");
 }
 
+TEST_F(Passes, OnlyTheRowThatIsReadGoesThroughTheProducts) {
+  const Value x = exp(in({batch, length, 6}));
+  const Value sum = x + matmul(in({batch, length, 6}), weight({6, 6})) * in({batch, 1, 6});
+  const Value y = sum + matmul(norm(sum, {.axes = {2}}), weight({6, 6}));
+  EXPECT_EQ(optimised({slice(y, 1, length - 1, 1)}), "exp Slice MatMul mul Slice add Norm MatMul add");
+  EXPECT_EQ(only<ir::op::MatMul>().result().shape(), (Shape{batch, 1, 6}));
+}
+
+TEST_F(Passes, RowsThatAreMixedOrReadAgainAreAllComputed) {
+  const auto product = [&] { return matmul(in({batch, 5, 6}), weight({6, 4})); };
+  const Value mixed = norm(product(), {.axes = {1, 2}});
+  const Value twice = product();
+  const Value whole = product();
+  optimised({slice(mixed, 1, 0, 1), slice(twice, 1, 0, 1), slice(twice, 1, 3, 1), slice(whole, 1, 0, 1), whole,
+             slice(product(), {.starts = {0, 1, 3}, .steps = {1, 1, -1}, .shape = {batch, 1, 4}})});
+  for (const ir::Node* node : result.graph.nodes())
+    EXPECT_TRUE(!node->is<ir::op::MatMul>() || node->result().dim(1) == 5);
+}
+
 TEST_F(Passes, OnlyAGatherThatRepeatsEveryElementIsAView) {
   const Value x = in({batch, 3, 2});
   const auto taken = [&](const Ints& places) {

@@ -63,5 +63,5 @@ def test_a_bad_number_is_refused(files, threads):
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.ingot"])
 def test_the_command_line_sets_them(cli, files, name):
-    assert "3 threads" in cli("inspect", files / name, "--device", "cpu", "--threads", "3").out
-    cli("inspect", files / name, "--threads", "many").assert_fails("threads", "whole number")
+    assert "3 threads" in cli("inspect", files / name, "--device", "cpu", "--threads", "3").stdout
+    assert "whole number" in cli("inspect", files / name, "--threads", "many", status=2).stderr

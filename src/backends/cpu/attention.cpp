@@ -27,6 +27,13 @@ Matrix turned(const Matrix& matrix) {
   return {matrix.data, matrix.columns, matrix.rows, matrix.column_stride, matrix.row_stride};
 }
 
+void prefetch_row(const Matrix& matrix, std::int64_t row) {
+  constexpr std::int64_t kLineFloats = 16;
+  if (row >= matrix.rows || matrix.column_stride != 1) return;
+  for (std::int64_t i = 0; i < matrix.columns; i += kLineFloats)
+    __builtin_prefetch(static_cast<const float*>(matrix.data) + row * matrix.row_stride + i, 0, 2);
+}
+
 class AttentionLaunch final : public CpuLaunch {
  public:
   AttentionLaunch(const plan::Region& region, const Machine& machine, const Bindings& bindings)
@@ -66,13 +73,15 @@ class AttentionLaunch final : public CpuLaunch {
   void run(const plan::Buffers& buffers) const override {
     for_each_task(machine_.threads, sequences_ * heads() * parts_, [&](std::int64_t task, int thread) {
       const Head head = head_at(buffers, thread, task / parts_ / heads(), task / parts_ % heads());
+      const std::int64_t following = (task / parts_ + 1) % (sequences_ * heads());
+      const Head next = head_at(buffers, thread, following / heads(), following % heads());
       const std::int64_t width = machine_.kernels.panel_width;
       pack_panels(turned(head.k), width, head.own(keys_));
       pack_panels(head.v, width, head.own(values_));
 
       const std::int64_t end = head.q.rows * (task % parts_ + 1) / parts_;
       for (std::int64_t first = head.q.rows * (task % parts_) / parts_; first < end; first += kQueriesAtOnce) {
-        attend(head, first, std::min(kQueriesAtOnce, end - first));
+        attend(head, next, first, std::min(kQueriesAtOnce, end - first));
       }
     });
   }
@@ -125,7 +134,7 @@ class AttentionLaunch final : public CpuLaunch {
     return attention_.causal ? std::max<std::int64_t>(query + 1 + head.k.rows - head.q.rows, 0) : head.k.rows;
   }
 
-  void attend(const Head& head, std::int64_t first, std::int64_t count) const {
+  void attend(const Head& head, const Head& next, std::int64_t first, std::int64_t count) const {
     const Kernels& kernels = machine_.kernels;
     const std::int64_t seen = keys_seen_by(head, first + count - 1);
     float* const scores = head.own(scores_);
@@ -141,7 +150,11 @@ class AttentionLaunch final : public CpuLaunch {
                       .result_stride = score_stride(),
                       .is_result_cached = true});
 
-    for (std::int64_t row = 0; row < count; ++row) weigh(head, first + row, scores + row * score_stride(), seen);
+    for (std::int64_t row = 0; row < count; ++row) {
+      // A head's rows are too far apart for the processor to see them coming.
+      for (const Matrix* matrix : {&next.q, &next.k, &next.v}) prefetch_row(*matrix, first + row);
+      weigh(head, first + row, scores + row * score_stride(), seen);
+    }
 
     float* const result = head.result + first * result_stride();
     kernels.multiply({.rows = count,

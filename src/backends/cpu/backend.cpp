@@ -84,6 +84,7 @@ std::vector<plan::Bid> bid_for_convolution(const plan::Region& region, const Mac
   if (conv.quantised) return {{"convolution"}};
   std::vector<plan::Bid> bids;
   if (suits_depthwise(region, machine)) bids.push_back({"depthwise"});
+  if (region.graph.outputs().size() > 1) return bids;
   if (suits_winograd(region)) bids.push_back({"winograd"});
   if (has_plain_head(region)) bids.push_back({.recipe = is_depthwise(node) ? "window" : "convolution", .rank = 1});
   const bool is_narrow = has_narrow_groups(node) && !is_depthwise(node);
@@ -169,6 +170,10 @@ class CpuBackend final : public plan::Backend {
 
   bool chains(const ir::Node& inner, const ir::Node& anchor) const override {
     return expands(inner) && is_depthwise(anchor) && !ir::is_quantised(anchor.op);
+  }
+
+  bool also_reduces(const ir::Node& anchor) const override {
+    return is_depthwise(anchor) && !ir::is_quantised(anchor.op);
   }
 
   std::vector<plan::Bid> bid(const plan::Region& region) override {

@@ -1,6 +1,7 @@
 // A convolution is, for each group, a product whose left matrix has the window of one pixel in each row. That matrix
 // is only ever written out a cache-sized piece at a time.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "backends/cpu/gemm.h"
@@ -129,19 +130,18 @@ class GatedPixels final : public LeftOperand {
         factors_(factors),
         channels_(geometry.channels),
         image_pixels_(geometry.z.input * geometry.y.input * geometry.x.input),
-        kernels_(kernels) {}
+        multiply_(kernels.find_map(ir::Fn::mul)) {}
 
   Rows fetch(const plan::Buffers& buffers, const Piece& piece, const Rows& spare) const override {
-    for (std::int64_t row = 0, rows = 0; row < piece.rows; row += rows) {
-      const std::int64_t pixel = piece.row + row;
-      rows = std::min(piece.rows - row, image_pixels_ - pixel % image_pixels_);
-      kernels_.copy_rows({.source = input_.in<float>(buffers) + pixel * channels_ + piece.start,
-                          .source_stride = channels_,
-                          .target = static_cast<float*>(spare.data) + row * spare.stride,
-                          .target_stride = spare.stride,
-                          .rows = rows,
-                          .columns = piece.depth,
-                          .factors = factors_.in<float>(buffers) + pixel / image_pixels_ * channels_ + piece.start});
+    const float* input = input_.in<float>(buffers) + piece.row * channels_ + piece.start;
+    const float* factors = factors_.in<float>(buffers) + piece.row / image_pixels_ * channels_ + piece.start;
+    std::int64_t left = image_pixels_ - piece.row % image_pixels_;
+    for (std::int64_t row = 0; row < piece.rows; ++row, input += channels_) {
+      const std::array<const void*, 2> operands{input, factors};
+      multiply_(operands.data(), static_cast<float*>(spare.data) + row * spare.stride, piece.depth);
+      if (--left > 0) continue;
+      left = image_pixels_;
+      factors += channels_;
     }
     return spare;
   }
@@ -151,7 +151,7 @@ class GatedPixels final : public LeftOperand {
   Address factors_;
   std::int64_t channels_;
   std::int64_t image_pixels_;
-  const Kernels& kernels_;
+  MapKernel multiply_;
 };
 
 bool is_pointwise(const WindowAxis& axis) { return axis.size == 1 && axis.stride == 1 && axis.input == axis.output; }

@@ -1,7 +1,8 @@
 // Depthwise convolution, on one panel of channels and one band of an image's lines at a time. The band's input is first
 // written out with its padding, in the cache. Where a pointwise convolution makes that input, it is computed there and
-// never reaches memory.
+// never reaches memory. The mean of each image may be a second result.
 #include <algorithm>
+#include <limits>
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/threads.h"
@@ -59,12 +60,14 @@ class DepthwiseLaunch final : public CpuLaunch {
         depthwise_(*layers.depthwise),
         expansion_(layers.expansion ? &*layers.expansion : nullptr),
         taps_(depthwise_.depth()),
+        has_mean_(region.graph.outputs().size() > 1),
         geometry_(*region.anchor, window_of(*region.anchor), bindings),
         input_channels_(expansion_ != nullptr ? expansion_->depth() : geometry_.channels),
         input_(
             view_of(region, (expansion_ != nullptr ? expansion_->node : region.anchor)->inputs[0], bindings).address) {
     const WindowAxis& x = geometry_.x;
     const WindowAxis& y = geometry_.y;
+    if (x.output == 0 || y.output == 0) return;  // Only the means are left.
     const std::int64_t at_once = round_up(x.output, 7) < round_up(x.output, 8) ? 7 : 8;
     kernel_ = machine.kernels.find_depthwise(x.size, x.stride, at_once);
     result_pixels_ = round_up(x.output, at_once);
@@ -84,6 +87,7 @@ class DepthwiseLaunch final : public CpuLaunch {
     band_ = reserve(((divide_up(y.output, bands_) - 1) * y.stride + y.size) * line_floats_, machine.threads);
     group_ = reserve(std::max(kGroupFloats, std::max(x.input, result_pixels_) * width()), machine.threads);
     bias_ = reserve(width(), machine.threads);
+    if (has_mean_) sums_ = reserve(geometry_.batch * bands_ * panels() * width());
   }
 
   void run(const plan::Buffers& buffers) const override {
@@ -96,12 +100,14 @@ class DepthwiseLaunch final : public CpuLaunch {
         convolve(task, panel * width());
       }
     });
+    if (has_mean_) write_means(buffers);
   }
 
  private:
   struct Task {
     const plan::Buffers& buffers;
     int thread;
+    std::int64_t band;  ///< Among those of all the images.
     std::int64_t image;
     Range lines;    ///< Of the result.
     Range sources;  ///< The lines of the input that those read, with the padding's.
@@ -118,8 +124,13 @@ class DepthwiseLaunch final : public CpuLaunch {
     const WindowAxis& y = geometry_.y;
     const Range lines{y.output * (band % bands_) / bands_, y.output * (band % bands_ + 1) / bands_};
     const Range sources{y.source(lines.begin, 0), y.source(lines.end - 1, y.size)};
-    return {buffers, thread,  band / bands_,
-            lines,   sources, {std::max<std::int64_t>(sources.begin, 0), std::min(sources.end, y.input)}};
+    return {buffers,
+            thread,
+            band,
+            band / bands_,
+            lines,
+            sources,
+            {std::max<std::int64_t>(sources.begin, 0), std::min(sources.end, y.input)}};
   }
 
   float* band_line(const Task& task, std::int64_t source) const {
@@ -154,9 +165,9 @@ class DepthwiseLaunch final : public CpuLaunch {
 
   void copy_input(const Task& task, std::int64_t channel) const {
     for (std::int64_t source = task.inside.begin; source < task.inside.end; ++source) {
-      machine_.kernels.copy_rows({input_line(task, source) + channel, input_channels_,
-                                  band_line(task, source) + geometry_.x.before * width(), width(), geometry_.x.input,
-                                  channels_from(channel)});
+      machine_.kernels.copy_panel({input_line(task, source) + channel, input_channels_,
+                                   band_line(task, source) + geometry_.x.before * width(), width(), geometry_.x.input,
+                                   channels_from(channel)});
     }
   }
 
@@ -199,6 +210,8 @@ class DepthwiseLaunch final : public CpuLaunch {
         .pixels = result_pixels_,
         .channels = channels_from(channel),
         .ahead_stride = geometry_.channels};
+    float* const sums = has_mean_ ? sums_.in(task.buffers) + task.band * panels() * width() + channel : nullptr;
+    if (has_mean_) std::fill_n(sums, width(), 0.0F);
     const std::int64_t step = std::max<std::int64_t>(kGroupFloats / floats, 1);
     for (std::int64_t first = task.lines.begin; first < task.lines.end; first += step) {
       const std::int64_t lines = std::min(step, task.lines.end - first);
@@ -212,9 +225,25 @@ class DepthwiseLaunch final : public CpuLaunch {
       }
       depthwise_.epilogue.finish_elsewhere(group, group, lines * floats);
       for (std::int64_t line = 0; line < lines; ++line) {
-        machine_.kernels.copy_rows({group + line * floats, width(), result + line * pixels * geometry_.channels,
-                                    geometry_.channels, pixels, arguments.channels});
+        machine_.kernels.copy_panel({group + line * floats, width(), result + line * pixels * geometry_.channels,
+                                     geometry_.channels, pixels, arguments.channels, sums});
       }
+    }
+  }
+
+  void write_means(const plan::Buffers& buffers) const {
+    const auto pixels = static_cast<float>(geometry_.y.output * geometry_.x.output);
+    auto* const means = static_cast<float*>(buffers.results[1]);
+    if (bands_ == 0) {
+      std::fill_n(means, geometry_.batch * geometry_.channels, std::numeric_limits<float>::quiet_NaN());
+      return;
+    }
+    const std::int64_t stride = panels() * width();
+    for (std::int64_t image = 0; image < geometry_.batch; ++image) {
+      float* const sums = sums_.in(buffers) + image * bands_ * stride;
+      machine_.kernels.reduce_columns(ir::Reduction::sum, sums + stride, bands_ - 1, stride, sums);
+      std::transform(sums, sums + geometry_.channels, means + image * geometry_.channels,
+                     [pixels](float sum) { return sum / pixels; });
     }
   }
 
@@ -222,6 +251,7 @@ class DepthwiseLaunch final : public CpuLaunch {
   const Layer& depthwise_;
   const Layer* expansion_;
   std::int64_t taps_;
+  bool has_mean_;
   Geometry geometry_;
   std::int64_t input_channels_;
   Address input_;
@@ -233,6 +263,7 @@ class DepthwiseLaunch final : public CpuLaunch {
   Scratch band_;
   Scratch group_;
   Scratch bias_;
+  Scratch sums_;  ///< [image][band][channel]
 };
 
 class DepthwiseTactic final : public plan::Tactic {
@@ -279,6 +310,10 @@ bool suits_depthwise(const plan::Region& region, const Machine& machine) {
   if (!is_depthwise(node) || window.dilations != Ints{1, 1} ||
       machine.kernels.find_depthwise(window.size[1], window.strides[1], 8) == nullptr)
     return false;
+  if (region.graph.outputs().size() > 1) {
+    const auto* reduce = region.graph.outputs()[1].value.as<ir::op::Reduce>();
+    if (reduce->reduction != ir::Reduction::mean || reduce->axes != ir::Axes{1, 2}) return false;
+  }
   const Layers layers(region, machine.kernels);
   return layers.depthwise && region.has_head == layers.expansion.has_value();
 }

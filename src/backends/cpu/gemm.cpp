@@ -11,10 +11,11 @@
 namespace ingot::cpu {
 namespace {
 
-// A piece of the left operand, a strip of panels and the next strip share the second cache.
-constexpr std::int64_t kMostDepth = 384;
-constexpr std::int64_t kMostRows = 204;
-constexpr std::int64_t kStripFloats = 16384;
+// A tile's rows of the left operand stay in the first cache. A piece of that operand, a strip of panels and the next
+// strip share the second.
+constexpr std::int64_t kTileFloats = 4608;
+constexpr std::int64_t kMostRows = 132;
+constexpr std::int64_t kStripFloats = 8192;
 
 class StridedLeft final : public LeftOperand {
  public:
@@ -88,7 +89,7 @@ class GemmLaunch final : public CpuLaunch {
     const Ints batch(right_.batch().begin(), right_.batch().end());
     right_strides_ = broadcast_view(dense_view({}, DType::float32, batch), gemm_.batch).strides;
     const std::int64_t depth = std::max<std::int64_t>(right_.depth(), 1);
-    piece_depth_ = round_up(divide_up(depth, divide_up(depth, kMostDepth)), 16);
+    piece_depth_ = round_up(divide_up(depth, divide_up(depth, kTileFloats / machine.kernels.tile_rows)), 16);
     strip_columns_ = round_up(kStripFloats / piece_depth_, machine.kernels.panel_width);
     // One or two rows take several panels at once, and read each from end to end.
     if (grid_.most_rows() <= 2 && compressed == nullptr) {

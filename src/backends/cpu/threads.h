@@ -29,7 +29,8 @@ void for_each_range(int threads, std::int64_t count, std::int64_t item_elements,
   constexpr std::int64_t kElementsWorthATask = 16384;
   constexpr std::int64_t kTasksPerThread = 4;  // So that one slow thread does not hold up the rest.
   const std::int64_t worth = std::max<std::int64_t>(count * item_elements / kElementsWorthATask, 1);
-  const std::int64_t tasks = std::min({count, worth, threads * kTasksPerThread});
+  const std::int64_t even = worth < threads ? worth : std::min(worth / threads, kTasksPerThread) * threads;
+  const std::int64_t tasks = std::min(count, even);
   for_each_task(threads, tasks,
                 [&](std::int64_t task, int thread) { body(count * task / tasks, count * (task + 1) / tasks, thread); });
 }

@@ -28,15 +28,49 @@ void copy_short_rows(const std::byte* source, std::int64_t source_stride, std::b
   }
 }
 
+/// Of a matrix of four-byte elements whose columns are dense, at least 4 by 4. The last blocks overlap the others.
+void transpose_words(const Matrix& matrix, std::byte* target, std::int64_t target_stride) {
+  using Words [[gnu::vector_size(16)]] = std::uint32_t;
+  const auto low = [](Words a, Words b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto high = [](Words a, Words b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  for (std::int64_t top = 0; top < matrix.rows; top += 4) {
+    const std::int64_t row = std::min(top, matrix.rows - 4);
+    for (std::int64_t left = 0; left < matrix.columns; left += 4) {
+      const std::int64_t column = std::min(left, matrix.columns - 4);
+      const auto load = [&](std::int64_t i) {
+        Words words;
+        std::memcpy(&words,
+                    static_cast<const std::byte*>(matrix.data) + ((column + i) * matrix.column_stride + row) * 4, 16);
+        return words;
+      };
+      const auto store = [&](std::int64_t i, Words words) {
+        std::memcpy(target + ((row + i) * target_stride + column) * 4, &words, 16);
+      };
+      const Words halves[] = {low(load(0), load(2)), low(load(1), load(3)), high(load(0), load(2)),
+                              high(load(1), load(3))};
+      store(0, low(halves[0], halves[1]));
+      store(1, high(halves[0], halves[1]));
+      store(2, low(halves[2], halves[3]));
+      store(3, high(halves[2], halves[3]));
+    }
+  }
+}
+
 // Elements are moved as bytes, whatever their type.
 template <std::int64_t kBytes>
 void copy_elements(Matrix matrix, std::byte* target, std::int64_t target_stride) {
   const auto* source = static_cast<const std::byte*>(matrix.data);
   const std::int64_t bytes = matrix.columns * kBytes;
-  if (matrix.column_stride == 1 && bytes >= 4 && bytes <= 32) {
-    const auto copy = bytes >= 16 ? copy_short_rows<16> : bytes >= 8 ? copy_short_rows<8> : copy_short_rows<4>;
+  if (matrix.column_stride == 1 && bytes >= 4 && bytes <= 128) {
+    const auto copy = bytes >= 64   ? copy_short_rows<64>
+                      : bytes >= 32 ? copy_short_rows<32>
+                      : bytes >= 16 ? copy_short_rows<16>
+                      : bytes >= 8  ? copy_short_rows<8>
+                                    : copy_short_rows<4>;
     return copy(source, matrix.row_stride * kBytes, target, target_stride * kBytes, matrix.rows, bytes);
   }
+  if (kBytes == 4 && matrix.row_stride == 1 && matrix.column_stride > 1 && std::min(matrix.rows, matrix.columns) >= 4)
+    return transpose_words(matrix, target, target_stride);
   // A few planes that become channels, as an image's do, make loops that are long only this way round.
   if (matrix.row_stride == 1 && matrix.columns <= 4) {
     for (std::int64_t column = 0; column < matrix.columns; ++column) {

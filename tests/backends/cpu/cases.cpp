@@ -77,6 +77,18 @@ void add_depthwise_cases(KernelCases& cases) {
     const Value wide = hard_swish(biased(m, pointwise(m, m.input({1, 35, 301, 3}), 19)));
     m.output(max(depthwise(m, wide, window({3, 3}, 1, 1)), 0));
   });
+  cases.add("depthwise_with_its_mean", "depthwise depthwise fused", [](Model& m) {
+    const Value x =
+        m.input({m.dim("batch", {2, 0, 1, 1}), m.dim("height", {9, 5, 2, 45}), m.dim("width", {9, 5, 5, 203}), 6});
+    const Value y = silu(m, depthwise(m, silu(m, pointwise(m, x, 21)), window({3, 3}, 1, 1)));
+    const Value z = depthwise(m, y, window({5, 5}, 2, 2));
+    m.output(z * reduce(y, ir::Reduction::mean, {1, 2}) + reduce(z, ir::Reduction::mean, {1, 2}));
+  });
+  cases.add("depthwise_with_its_maximum", "depthwise fused", [](Model& m) {
+    const Value y = depthwise(m, m.input({2, 9, 9, 20}), window({3, 3}));
+    m.output(y);
+    m.output(reduce(y, ir::Reduction::max, {1, 2}));
+  });
   cases.add("expanded_with_uneven_padding", "depthwise", [](Model& m) {
     m.output(depthwise(m, pointwise(m, m.input({2, 9, 12, 8}), 32), {{2, 5}, {3, 2}, {1, 1}, {7, 0}, {9, 6}}));
   });

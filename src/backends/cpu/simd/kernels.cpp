@@ -32,7 +32,7 @@ Kernels make_kernels() {
           .softmax = softmax,
           .norm = norm,
           .reduce_columns = reduce_columns,
-          .copy_rows = copy_rows,
+          .copy_panel = copy_panel,
           .slide = slide,
           .find_depthwise = find_depthwise,
           .winograd = {transform_patch, transform_filters, restore_tile},

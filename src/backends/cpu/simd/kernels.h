@@ -28,14 +28,15 @@ struct Product {
   bool is_result_cached = false;
 };
 
-struct RowCopy {
+/// Of at most a panel's width.
+struct PanelCopy {
   const float* source = nullptr;
   std::int64_t source_stride = 0;
-  float* target = nullptr;  ///< May be the source.
+  float* target = nullptr;
   std::int64_t target_stride = 0;
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  const float* factors = nullptr;  ///< One for each column, or null.
+  float* sums = nullptr;  ///< If not null, each column is added to its own.
 };
 
 /// Rows of a panel as codes, with a row of scales for each `block` of them. With 4 bits, a row's first half is in the
@@ -172,7 +173,7 @@ struct Kernels {
   /// Combines each column of a dense matrix into the total that is there. `mean` is taken as `sum`.
   void (*reduce_columns)(ir::Reduction reduction, const float* matrix, std::int64_t rows, std::int64_t columns,
                          float* totals) = nullptr;
-  void (*copy_rows)(const RowCopy& copy) = nullptr;
+  void (*copy_panel)(const PanelCopy& copy) = nullptr;
   void (*slide)(const WindowRun& run) = nullptr;
   /// For a window of this width and stride, with 7 or 8 pixels at once. Null if there is none.
   DepthwiseKernel (*find_depthwise)(std::int64_t width, std::int64_t stride, std::int64_t pixels) = nullptr;

@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <iterator>
 #include <limits>
@@ -83,14 +84,39 @@ HWY_INLINE void for_each_vector(std::int64_t count, const Body& body) {
   if (i < count) body(i, Part{count - i});
 }
 
+/// Vectors that go through a function a step at a time. A long function's steps wait for each other, and a processor
+/// does not look far enough ahead to overlap several calls.
+template <std::size_t kCount>
+using Several = std::array<Vector, kCount>;
+
+template <std::size_t kCount, class Make>
+HWY_INLINE Several<kCount> several(const Make& make) {
+  Several<kCount> vectors;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < kCount; ++i) vectors[i] = make(i);
+  return vectors;
+}
+
+/// Applies `step` to the vectors of the same index.
+template <class Step, std::size_t kCount, class... More>
+HWY_INLINE Several<kCount> each(const Step& step, const Several<kCount>& first, const More&... more) {
+  return several<kCount>([&](std::size_t i) HWY_ATTR { return step(first[i], more[i]...); });
+}
+
 /// The coefficients are in rising order.
-template <class... Rest>
-HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
+template <std::size_t kCount, class... Rest>
+HWY_INLINE Several<kCount> polynomial(const Several<kCount>& xs, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return all(first);
+    return several<kCount>([first](std::size_t) HWY_ATTR { return all(first); });
   } else {
-    return hn::MulAdd(polynomial(x, rest...), x, all(first));
+    return each([first](Vector x, Vector inner) HWY_ATTR { return hn::MulAdd(inner, x, all(first)); }, xs,
+                polynomial(xs, rest...));
   }
+}
+
+template <class... Coefficients>
+HWY_INLINE Vector polynomial(Vector x, Coefficients... coefficients) {
+  return polynomial(Several<1>{x}, coefficients...)[0];
 }
 
 /// sum += a * b. Where GCC is free to choose the registers of an unrolled loop, it moves the sums about and spills
@@ -130,34 +156,55 @@ HWY_INLINE Vector exp(Vector x) {
 }
 
 // NaN stays. x86 gives the second operand where either is NaN.
+HWY_INLINE Vector at_least(Vector x, float least) {
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-HWY_INLINE Vector at_least(Vector x, float least) { return hn::Max(all(least), x); }
-HWY_INLINE Vector at_most(Vector x, float most) { return hn::Min(all(most), x); }
+  return hn::Max(all(least), x);
 #else
-HWY_INLINE Vector at_least(Vector x, float least) { return hn::IfThenElse(x < all(least), all(least), x); }
-HWY_INLINE Vector at_most(Vector x, float most) { return hn::IfThenElse(x > all(most), all(most), x); }
+  return hn::IfThenElse(x < all(least), all(least), x);
 #endif
+}
+
+// Bounds that are put on the bits, which leaves the multipliers free. NaN may give the bound.
+template <class Tag>
+HWY_INLINE Vector least_bits(Tag tag, Vector x, float bound) {
+  return hn::BitCast(kFloats, hn::Min(hn::BitCast(tag, x), hn::BitCast(tag, all(bound))));
+}
+HWY_INLINE Vector not_below(Vector x, float negative) {
+  return least_bits(hn::RebindToUnsigned<Floats>(), x, negative);
+}
+HWY_INLINE Vector not_above(Vector x, float positive) { return least_bits(hn::RebindToSigned<Floats>(), x, positive); }
 
 inline constexpr float kLog2E = 1.44269504F;
 
 /// 2^(x * factor) + term, within 2e-7. With n the integer nearest to the exponent, n - kShift must be from -127, which
 /// gives zero, to 127.
-template <int kShift = 0>
-HWY_INLINE Vector power_of_two(Vector x, float factor, float term = 0) {
+template <int kShift = 0, std::size_t kCount>
+HWY_INLINE Several<kCount> power_of_two(const Several<kCount>& xs, float factor, float term = 0) {
   constexpr float kUnit = 1 << kShift;
   const Vector rounder = all(0x1.8p23F + 127 - kShift);
-  const Vector rounded = hn::MulAdd(x, all(factor), rounder);
-  const Vector r = hn::MulAdd(x, all(factor), rounder - rounded);
-  const Vector fit = polynomial(r, kUnit, kUnit * 0.693147004F, kUnit * 0.240222424F, kUnit * 0.0555073358F,
-                                kUnit * 0.00967151765F, kUnit * 0.00132647424F);
-  const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), rounded));
-  return hn::MulAdd(fit, hn::BitCast(kFloats, exponent), all(term));
+  const auto rounded = each([&](Vector x) HWY_ATTR { return hn::MulAdd(x, all(factor), rounder); }, xs);
+  const auto rests =
+      each([&](Vector x, Vector n) HWY_ATTR { return hn::MulAdd(x, all(factor), rounder - n); }, xs, rounded);
+  const auto fits = polynomial(rests, kUnit, kUnit * 0.693147004F, kUnit * 0.240222424F, kUnit * 0.0555073358F,
+                               kUnit * 0.00967151765F, kUnit * 0.00132647424F);
+  const auto scaled = [term](Vector fit, Vector n) HWY_ATTR {
+    const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), n));
+    return hn::MulAdd(fit, hn::BitCast(kFloats, exponent), all(term));
+  };
+  return each(scaled, fits, rounded);
 }
 
-HWY_INLINE Vector exp_of_negative(Vector x) { return power_of_two(at_least(x, -88), kLog2E); }
+template <std::size_t kCount>
+HWY_INLINE Several<kCount> exp_of_negative(const Several<kCount>& xs) {
+  return power_of_two(each([](Vector x) HWY_ATTR { return at_least(x, -88); }, xs), kLog2E);
+}
 
-/// 1 + exp(-x)
-HWY_INLINE Vector logistic_divisor(Vector x) { return power_of_two<1>(at_most(at_least(x, -88.75F), 80), -kLog2E, 1); }
+/// numerator / (1 + exp(-x)), which is a number where only x is NaN.
+template <std::size_t kCount>
+HWY_INLINE Several<kCount> logistic(const Several<kCount>& numerators, const Several<kCount>& xs) {
+  const auto bounded = each([](Vector x) HWY_ATTR { return not_above(not_below(x, -88.75F), 80); }, xs);
+  return each(div, numerators, power_of_two<1>(bounded, -kLog2E, 1));
+}
 
 // For x >= 0, within 1.5e-7: Abramowitz and Stegun, 7.1.26.
 HWY_INLINE Vector erfc(Vector x) {
@@ -177,21 +224,33 @@ HWY_INLINE Vector tanh(Vector x) {
   return hn::IfThenElse(abs(x) < all(0.25F), x * series, hn::CopySign(closed, x));
 }
 
-HWY_INLINE Vector sigmoid(Vector x) { return all(1) / logistic_divisor(x); }
-HWY_INLINE Vector silu(Vector x) { return x / logistic_divisor(x); }
+template <std::size_t kCount>
+HWY_INLINE Several<kCount> sigmoid(const Several<kCount>& xs) {
+  return logistic(each([](Vector x) HWY_ATTR { return hn::IfThenElse(hn::IsNaN(x), x, all(1)); }, xs), xs);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) { return sigmoid(Several<1>{x})[0]; }
+
+template <std::size_t kCount>
+HWY_INLINE Several<kCount> silu(const Several<kCount>& xs) {
+  return logistic(xs, xs);
+}
 
 // The polynomial is a minimax fit to log2 of the normal distribution's tail, which it gives within 5e-8. It only falls.
-HWY_INLINE Vector gelu(Vector x) {
-  const Vector exponent = polynomial(abs(x), -1.0F, -1.15110934F, -0.459162027F, -0.0526604354F, 0.00732652424F,
-                                     -0.000352239585F, -9.32777621e-5F, 1.93823071e-5F, -1.15381442e-6F);
-  const Vector tail = power_of_two(at_least(exponent, -127), 1);
-  return x * hn::IfThenElse(x < all(0), tail, all(1) - tail);
+template <std::size_t kCount>
+HWY_INLINE Several<kCount> gelu(const Several<kCount>& xs) {
+  const auto exponents = polynomial(each(abs, xs), -1.0F, -1.15110934F, -0.459162027F, -0.0526604354F, 0.00732652424F,
+                                    -0.000352239585F, -9.32777621e-5F, 1.93823071e-5F, -1.15381442e-6F);
+  const auto tails = power_of_two(each([](Vector e) HWY_ATTR { return not_below(e, -127); }, exponents), 1);
+  return each([](Vector x, Vector tail) HWY_ATTR { return x * hn::IfNegativeThenElse(x, tail, all(1) - tail); }, xs,
+              tails);
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 * u).
-HWY_INLINE Vector gelu_tanh(Vector x) {
+template <std::size_t kCount>
+HWY_INLINE Several<kCount> gelu_tanh(const Several<kCount>& xs) {
   constexpr float kScale = 2 * 0.79788456F;
-  return x / logistic_divisor(x * polynomial(x * x, kScale, kScale * 0.044715F));
+  return logistic(xs, each([](Vector x) HWY_ATTR { return x * polynomial(x * x, kScale, kScale * 0.044715F); }, xs));
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE

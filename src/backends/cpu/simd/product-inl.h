@@ -98,7 +98,7 @@ HWY_INLINE void finish(const Sums<kRows, kVectors>& sums, const Product& product
 }
 
 template <int kRows, int kVectors>
-void multiply_tile(const Product& product, const Tile& tile) {
+HWY_INLINE void multiply_tile(const Product& product, const Tile& tile) {
   Sums<kRows, kVectors> sums;
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
@@ -121,11 +121,45 @@ void multiply_tile(const Product& product, const Tile& tile) {
   finish<kRows, kVectors>(sums, product, tile);
 }
 
-using TileKernel = void (*)(const Product&, const Tile&);
+HWY_INLINE void prefetch_tile(const float* matrix, std::int64_t stride, const Tile& tile, std::int64_t rows) {
+  const float* line = matrix + tile.row * stride + tile.column;
+#pragma GCC unroll 12
+  for (std::int64_t row = 0; row < rows; ++row, line += stride) {
+    for (std::int64_t i = 0; i < kPanelWidth; i += kLineFloats) __builtin_prefetch(line + i);
+  }
+}
+
+/// Tiles of one size, from `first` up to a row and a column.
+struct Tiles {
+  Tile first;
+  std::int64_t end_row = 0;
+  std::int64_t end_column = 0;
+};
+
+// The product is copied, so that the compiler knows that no store changes it.
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const Product& arguments, const Tiles& tiles) {
+  const Product product = arguments;
+  const std::int64_t share = tiles.first.ahead_step * (product.depth / kPrefetchDepth);
+  const std::int64_t end_row = tiles.end_row;
+  const std::int64_t end_column = tiles.end_column;
+  for (Tile start = tiles.first; start.row < end_row; start.row += kRows, start.ahead += share) {
+    for (Tile tile = start; tile.column < end_column;
+         tile.column += kVectors * kLanes, tile.ahead += product.panel_stride) {
+      if (kVectors <= 2 && !product.is_result_cached) {
+        prefetch_tile(product.result, product.result_stride, tile, kRows);
+        if (product.addend != nullptr) prefetch_tile(product.addend, product.result_stride, tile, kRows);
+      }
+      multiply_tile<kRows, kVectors>(product, tile);
+    }
+  }
+}
+
+using TileKernel = void (*)(const Product&, const Tiles&);
 
 template <int... kIndex>
 TileKernel tile_kernel(std::int64_t rows, std::int64_t columns, std::integer_sequence<int, kIndex...> /*rows*/) {
-  static constexpr TileKernel kTable[][2] = {{multiply_tile<kIndex + 1, 1>, multiply_tile<kIndex + 1, 2>}...};
+  static constexpr TileKernel kTable[][2] = {{multiply_tiles<kIndex + 1, 1>, multiply_tiles<kIndex + 1, 2>}...};
   return kTable[rows - 1][columns > kLanes ? 1 : 0];
 }
 
@@ -155,58 +189,42 @@ inline void multiply_ragged_tile(const Product& product, const Tile& tile, std::
                      .result_stride = kPanelWidth,
                      .bias = bias,
                      .addend = result,
-                     .relu = product.relu};
-  tile_kernel(rows, columns)(wide, {.ahead = tile.ahead, .ahead_step = tile.ahead_step});
+                     .relu = product.relu,
+                     .is_result_cached = true};
+  tile_kernel(rows, columns)(wide, {{.ahead = tile.ahead, .ahead_step = tile.ahead_step}, 1, 1});
   for (std::int64_t row = 0; row < rows; ++row) copy_row(result + row * kPanelWidth, product.result + place(row));
 }
 
-HWY_INLINE void prefetch_tile(const float* matrix, std::int64_t stride, const Tile& tile, std::int64_t rows) {
-  for (std::int64_t row = tile.row; row < tile.row + rows; ++row) {
-    for (std::int64_t i = 0; i < kPanelWidth; i += kLineFloats)
-      __builtin_prefetch(matrix + row * stride + tile.column + i);
-  }
-}
-
-/// One or two rows hide the latency of their sums only across several panels. Returns the columns that it did.
-template <int kRows>
-std::int64_t multiply_across_panels(const Product& product) {
-  constexpr int kVectors = 8 / kRows;
-  Tile tile{.ahead = product.right};
-  for (; tile.column + kVectors * kLanes <= product.columns; tile.column += kVectors * kLanes)
-    multiply_tile<kRows, kVectors>(product, tile);
-  return tile.column;
+/// All the columns of tiles of `rows` rows. One or two rows hide the latency of their sums only across several panels.
+inline void multiply_rows(const Product& product, Tiles tiles, std::int64_t rows) {
+  const auto take = [&](TileKernel kernel, std::int64_t width) {
+    tiles.end_column = product.columns - product.columns % width;
+    if (tiles.first.column < tiles.end_column) kernel(product, tiles);
+    tiles.first.ahead += (tiles.end_column - tiles.first.column) / kPanelWidth * product.panel_stride;
+    tiles.first.column = tiles.end_column;
+  };
+  if (rows == 1) take(multiply_tiles<1, 8>, 8 * kLanes);
+  if (rows == 2) take(multiply_tiles<2, 4>, 4 * kLanes);
+  take(tile_kernel(rows, kPanelWidth), kPanelWidth);
+  const std::int64_t left = product.columns - tiles.first.column;
+  if (left == 0) return;
+  if (left == kLanes) return take(tile_kernel(rows, kLanes), kLanes);
+  for (Tile tile = tiles.first; tile.row < tiles.end_row; tile.row += rows)
+    multiply_ragged_tile(product, tile, rows, left);
 }
 
 // The rows are shared evenly between the tiles, since a tile of one or two cannot hide the latency of its sums.
 inline void multiply(const Product& product) {
   if (product.rows == 0) return;
-  const std::int64_t first_column = product.rows == 1   ? multiply_across_panels<1>(product)
-                                    : product.rows == 2 ? multiply_across_panels<2>(product)
-                                                        : 0;
   const std::int64_t tiles = (product.rows + kTileRows - 1) / kTileRows;
-  const std::int64_t least_rows = product.rows / tiles;
-  const std::int64_t taller_tiles = product.rows % tiles;
-  const std::int64_t ahead_step = std::min(kLineFloats, (kPrefetchDepth * kPanelWidth + tiles - 1) / tiles);
-  const float* const next = product.next_right != nullptr ? product.next_right : product.right;
-  Tile tile{.ahead_step = ahead_step};
-  for (std::int64_t index = 0; index < tiles; ++index) {
-    const std::int64_t rows = least_rows + (index < taller_tiles ? 1 : 0);
-    tile.ahead = next + index * ahead_step * (product.depth / kPrefetchDepth);
-    for (tile.column = first_column; tile.column < product.columns; tile.column += kPanelWidth) {
-      const std::int64_t columns = std::min(kPanelWidth, product.columns - tile.column);
-      if (!product.is_result_cached) {
-        prefetch_tile(product.result, product.result_stride, tile, rows);
-        if (product.addend != nullptr) prefetch_tile(product.addend, product.result_stride, tile, rows);
-      }
-      if (columns % kLanes == 0) {
-        tile_kernel(rows, columns)(product, tile);
-      } else {
-        multiply_ragged_tile(product, tile, rows, columns);
-      }
-      tile.ahead += product.panel_stride;
-    }
-    tile.row += rows;
-  }
+  const std::int64_t rows = product.rows / tiles;
+  const std::int64_t taller = product.rows % tiles;
+  Tile first{.ahead = product.next_right != nullptr ? product.next_right : product.right,
+             .ahead_step = std::min(kLineFloats, (kPrefetchDepth * kPanelWidth + tiles - 1) / tiles)};
+  if (taller > 0) multiply_rows(product, {first, taller * (rows + 1)}, rows + 1);
+  first.row = taller * (rows + 1);
+  first.ahead += taller * first.ahead_step * (product.depth / kPrefetchDepth);
+  multiply_rows(product, {first, product.rows}, rows);
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE

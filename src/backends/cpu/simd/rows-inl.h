@@ -14,39 +14,65 @@
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 
-inline constexpr int kAbreast = 4;
+inline constexpr std::size_t kAbreast = 4;
 
 using Binary = Vector (*)(Vector, Vector);
 
-/// Stores `compute(index, lanes)` for each vector. A long function's steps wait for each other, and the processor does
-/// not look far enough ahead to overlap two calls, so several are written side by side.
-template <class Compute>
-HWY_INLINE void map_vectors(float* result, std::int64_t count, const Compute& compute) {
+/// Calls `body(index, lanes, count)` for groups of vectors, with `count` a constant that says how many.
+template <class Body>
+HWY_INLINE void for_each_group(std::int64_t elements, const Body& body) {
+  constexpr std::int64_t kGroup = kAbreast * kLanes;
   std::int64_t done = 0;
-  for (; done + kAbreast * kLanes <= count; done += kAbreast * kLanes) {
-    Vector values[kAbreast];
-#pragma GCC unroll 4
-    for (int v = 0; v < kAbreast; ++v) values[v] = compute(done + v * kLanes, Whole{});
-#pragma GCC unroll 4
-    for (int v = 0; v < kAbreast; ++v) Whole::store(values[v], result + done + v * kLanes);
-  }
-  for_each_vector(count - done, [&](std::int64_t i, auto lanes)
-                                    HWY_ATTR { lanes.store(compute(done + i, lanes), result + done + i); });
+  for (; done + kGroup <= elements; done += kGroup)
+    body(done, Whole{}, std::integral_constant<std::size_t, kAbreast>());
+  for_each_vector(elements - done, [&](std::int64_t i, auto lanes)
+                                       HWY_ATTR { body(done + i, lanes, std::integral_constant<std::size_t, 1>()); });
+}
+
+template <std::size_t kCount, class Lanes>
+HWY_INLINE Several<kCount> load_group(const float* source, Lanes lanes) {
+  return several<kCount>([&](std::size_t v) HWY_ATTR { return lanes.load(source + v * kLanes); });
+}
+
+template <std::size_t kCount, class Lanes>
+HWY_INLINE void store_group(const Several<kCount>& vectors, float* target, Lanes lanes) {
+#pragma GCC unroll 8
+  for (std::size_t v = 0; v < kCount; ++v) lanes.store(vectors[v], target + v * kLanes);
+}
+
+template <std::size_t kCount>
+using Unary = Several<kCount> (*)(const Several<kCount>&);
+
+/// Both are one function.
+template <Unary<kAbreast> kOfGroup, Unary<1> kOfOne>
+HWY_FLATTEN void map_groups(const void* const* operands, void* result, std::int64_t count) {
+  const auto* x = static_cast<const float*>(operands[0]);
+  auto* y = static_cast<float*>(result);
+  for_each_group(count, [=](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    if constexpr (size == 1) {
+      store_group(kOfOne(load_group<size>(x + i, lanes)), y + i, lanes);
+    } else {
+      store_group(kOfGroup(load_group<size>(x + i, lanes)), y + i, lanes);
+    }
+  });
 }
 
 template <Vector (*kFunction)(Vector)>
 HWY_FLATTEN void map_unary(const void* const* operands, void* result, std::int64_t count) {
   const auto* x = static_cast<const float*>(operands[0]);
-  map_vectors(static_cast<float*>(result), count,
-              [x](std::int64_t i, auto lanes) HWY_ATTR { return kFunction(lanes.load(x + i)); });
+  auto* y = static_cast<float*>(result);
+  for_each_group(count, [=](std::int64_t i, auto lanes, auto size)
+                            HWY_ATTR { store_group(each(kFunction, load_group<size>(x + i, lanes)), y + i, lanes); });
 }
 
 template <Binary kFunction>
 HWY_FLATTEN void map_binary(const void* const* operands, void* result, std::int64_t count) {
   const auto* a = static_cast<const float*>(operands[0]);
   const auto* b = static_cast<const float*>(operands[1]);
-  map_vectors(static_cast<float*>(result), count,
-              [a, b](std::int64_t i, auto lanes) HWY_ATTR { return kFunction(lanes.load(a + i), lanes.load(b + i)); });
+  auto* y = static_cast<float*>(result);
+  for_each_group(count, [=](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    store_group(each(kFunction, load_group<size>(a + i, lanes), load_group<size>(b + i, lanes)), y + i, lanes);
+  });
 }
 
 inline MapKernel find_map(ir::Fn function) {
@@ -65,23 +91,40 @@ inline MapKernel find_map(ir::Fn function) {
     case ir::Fn::exp: return map_unary<exp>;
     case ir::Fn::erf: return map_unary<erf>;
     case ir::Fn::tanh: return map_unary<tanh>;
-    case ir::Fn::sigmoid: return map_unary<sigmoid>;
-    case ir::Fn::silu: return map_unary<silu>;
-    case ir::Fn::gelu: return map_unary<gelu>;
-    case ir::Fn::gelu_tanh: return map_unary<gelu_tanh>;
+    case ir::Fn::sigmoid: return map_groups<sigmoid, sigmoid>;
+    case ir::Fn::silu: return map_groups<silu, silu>;
+    case ir::Fn::gelu: return map_groups<gelu, gelu>;
+    case ir::Fn::gelu_tanh: return map_groups<gelu_tanh, gelu_tanh>;
     default: return nullptr;
   }
   // clang-format on
 }
 
-inline void copy_rows(const RowCopy& arguments) {
-  RowCopy copy = arguments;
-  for (; copy.rows > 0; --copy.rows, copy.source += copy.source_stride, copy.target += copy.target_stride) {
-    for_each_vector(copy.columns, [&](std::int64_t i, auto lanes) HWY_ATTR {
-      const Vector x = lanes.load(copy.source + i);
-      lanes.store(copy.factors != nullptr ? x * lanes.load(copy.factors + i) : x, copy.target + i);
-    });
+template <int kVectors, class Lanes>
+HWY_INLINE void copy_columns(const PanelCopy& copy, std::int64_t column, Lanes lanes) {
+  Vector sums[kVectors];
+#pragma GCC unroll 2
+  for (Vector& sum : sums) sum = all(0);
+  for (std::int64_t row = 0; row < copy.rows; ++row) {
+#pragma GCC unroll 2
+    for (int v = 0; v < kVectors; ++v) {
+      const Vector x = lanes.load(copy.source + row * copy.source_stride + column + v * kLanes);
+      lanes.store(x, copy.target + row * copy.target_stride + column + v * kLanes);
+      sums[v] = sums[v] + x;
+    }
   }
+  if (copy.sums == nullptr) return;
+#pragma GCC unroll 2
+  for (int v = 0; v < kVectors; ++v) {
+    float* const total = copy.sums + column + v * kLanes;
+    lanes.store(lanes.load(total) + sums[v], total);
+  }
+}
+
+inline void copy_panel(const PanelCopy& arguments) {
+  const PanelCopy copy = arguments;
+  if (copy.columns == 2 * kLanes) return copy_columns<2>(copy, 0, Whole{});
+  for_each_vector(copy.columns, [&](std::int64_t i, auto lanes) HWY_ATTR { copy_columns<1>(copy, i, lanes); });
 }
 
 template <Binary kCombine>
@@ -94,17 +137,28 @@ HWY_INLINE float combine_lanes(Vector x) {
   return hn::GetLane(x);
 }
 
-/// Sums `term(index, lanes)` over a row. Long rows are summed in pieces, to bound the rounding error.
-template <class Term>
-HWY_INLINE float sum_of(std::int64_t length, const Term& term) {
-  constexpr std::int64_t kPiece = 64 * kLanes;
-  double total = 0;
-  for (std::int64_t start = 0; start < length; start += kPiece) {
+/// So that a total which it joins waits for one step and not for all.
+template <Binary kCombine, std::size_t kCount>
+HWY_INLINE Vector combine_group(Several<kCount> vectors) {
+#pragma GCC unroll 8
+  for (std::size_t v = kCount - 1; v > 0; --v) vectors[(v - 1) / 2] = kCombine(vectors[(v - 1) / 2], vectors[v]);
+  return vectors[0];
+}
+
+/// Sums `terms(index, lanes, count)` over a row. Long rows are summed in pieces, to bound the rounding error.
+template <class Terms>
+HWY_INLINE float sum_of(std::int64_t length, const Terms& terms) {
+  constexpr std::int64_t kPiece = 32 * kAbreast * kLanes;
+  const auto piece = [&](std::int64_t start) HWY_ATTR {
     Vector sum = all(0);
-    for_each_vector(std::min(kPiece, length - start),
-                    [&](std::int64_t i, auto lanes) HWY_ATTR { sum = sum + lanes.padded(term(start + i, lanes), 0); });
-    total += hn::GetLane(hn::SumOfLanes(kFloats, sum));
-  }
+    for_each_group(std::min(kPiece, length - start), [&](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+      sum = sum + lanes.padded(combine_group<add>(terms(start + i, lanes, size)), 0);
+    });
+    return hn::GetLane(hn::SumOfLanes(kFloats, sum));
+  };
+  if (length <= kPiece) return piece(0);
+  double total = 0;
+  for (std::int64_t start = 0; start < length; start += kPiece) total += piece(start);
   return static_cast<float>(total);
 }
 
@@ -138,6 +192,8 @@ inline void reduce_columns(ir::Reduction reduction, const float* matrix, std::in
   reduce(neutral_value(reduction), matrix, rows, columns, totals);
 }
 
+HWY_INLINE Vector larger(Vector a, Vector b) { return hn::Max(a, b); }
+
 // The maximum may miss a NaN, but the sum does not.
 template <bool kHasRoom>
 HWY_FLATTEN bool softmax_of(SoftmaxRow row) {
@@ -149,45 +205,49 @@ HWY_FLATTEN bool softmax_of(SoftmaxRow row) {
   };
   float* const y = row.result;
   Vector largest = all(-kInfinity);
-  for_each_vector(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
-    Vector x = widest(lanes).load(row.input + i) * all(row.scale);
-    if (row.bias != nullptr) x = x + lanes.load(row.bias + i);
-    x = lanes.padded(x, -kInfinity);
-    widest(lanes).store(x, y + i);
-    largest = hn::Max(largest, x);
+  for_each_group(row.length, [&](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    auto xs =
+        each([&](Vector x) HWY_ATTR { return x * all(row.scale); }, load_group<size>(row.input + i, widest(lanes)));
+    if (row.bias != nullptr) xs = each(add, xs, load_group<size>(row.bias + i, lanes));
+    xs[0] = lanes.padded(xs[0], -kInfinity);
+    store_group(xs, y + i, widest(lanes));
+    largest = hn::Max(largest, combine_group<larger>(xs));
   });
   largest = hn::MaxOfLanes(kFloats, largest);
 
-  const float sum = sum_of(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
-    const Vector shifted = widest(lanes).load(y + i) - largest;
-    const Vector power = exp_of_negative(shifted);
-    widest(lanes).store(row.log ? shifted : power, y + i);
-    return power;
+  const float sum = sum_of(row.length, [&](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    const auto shifted = each([&](Vector x) HWY_ATTR { return x - largest; }, load_group<size>(y + i, widest(lanes)));
+    if (row.log) store_group(shifted, y + i, widest(lanes));
+    const auto powers = exp_of_negative(shifted);
+    if (!row.log) store_group(powers, y + i, widest(lanes));
+    return powers;
   });
 
   const Vector factor = all(row.log ? 1 : 1 / sum);
   const Vector offset = all(row.log ? -std::log(sum) : 0);
-  for_each_vector(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
-    widest(lanes).store(hn::MulAdd(widest(lanes).load(y + i), factor, offset), y + i);
+  for_each_group(row.length, [&](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    const auto scaled = [&](Vector x) HWY_ATTR { return hn::MulAdd(x, factor, offset); };
+    store_group(each(scaled, load_group<size>(y + i, widest(lanes))), y + i, widest(lanes));
   });
   return !std::isnan(sum);
 }
 
 inline bool softmax(const SoftmaxRow& row) { return row.has_room ? softmax_of<true>(row) : softmax_of<false>(row); }
 
-inline void norm(const NormRow& row) {
+HWY_FLATTEN inline void norm(const NormRow& row) {
   const float* const x = row.input;
   float* const y = row.result;
   const auto count = static_cast<float>(row.length);
-  const auto element = [&](std::int64_t i, auto lanes) HWY_ATTR { return lanes.load(x + i); };
-  const Vector mean = all(row.centre ? sum_of(row.length, element) / count : 0);
-  const float squares = sum_of(row.length, [&](std::int64_t i, auto lanes) HWY_ATTR {
-    const Vector centred = element(i, lanes) - mean;
-    return centred * centred;
+  const auto elements = [x](std::int64_t i, auto lanes, auto size) HWY_ATTR { return load_group<size>(x + i, lanes); };
+  const Vector mean = all(row.centre ? sum_of(row.length, elements) / count : 0);
+  const float squares = sum_of(row.length, [&](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    return each([&](Vector one) HWY_ATTR { return (one - mean) * (one - mean); }, elements(i, lanes, size));
   });
   const Vector factor = all(1 / std::sqrt(squares / count + row.epsilon));
-  for_each_vector(row.length, [&](std::int64_t i, auto lanes)
-                                  HWY_ATTR { lanes.store((element(i, lanes) - mean) * factor, y + i); });
+  for_each_group(row.length, [&](std::int64_t i, auto lanes, auto size) HWY_ATTR {
+    store_group(each([&](Vector one) HWY_ATTR { return (one - mean) * factor; }, elements(i, lanes, size)), y + i,
+                lanes);
+  });
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE
