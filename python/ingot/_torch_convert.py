@@ -18,6 +18,7 @@ from torch.onnx._internal.exporter import _core as exporter
 from torch.onnx._internal.exporter import _decomp, _fx_passes, _ir_passes, _registration
 
 from ingot._core import Error
+from ingot._torch_faults import export_fault, export_risk
 
 OPSET = 20
 IR_VERSION = 10
@@ -54,6 +55,8 @@ def convert(node: Any, name: str) -> onnx.FunctionProto:
     """A function from the node's `all_input_nodes` to its `results_of`."""
     try:
         graph = _translate(_decompose(node))
+    except Error:
+        raise
     except Exception as error:  # The exporter and the decompositions raise every kind.
         cause: BaseException = error
         while cause.__cause__ is not None:
@@ -99,6 +102,9 @@ def _decompose(node: Any) -> Any:
 
         module = make_fx(call, decompositions)(*(operand.meta["val"] for operand in operands))
         module.graph.eliminate_dead_code()
+        for piece in module.graph.nodes:
+            if fault := export_fault(piece) or export_risk(piece):
+                raise Error(f"it needs {piece.target}, and {fault}")
     _fx_passes.insert_type_promotion_nodes(module)
     return _fx_passes.remove_assertion_nodes(module)
 

@@ -4,6 +4,7 @@ AOTAutograd makes the graph functional, and wraps the result in whatever mutates
 tensor subclasses. Autocast is by then explicit casts.
 """
 
+import collections
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from torch._export.utils import _is_preservable_cia_op, _special_op_to_preserve_cia
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
+from torch.autograd import forward_ad
 from torch.export.exported_program import _override_composite_implicit_decomp
 
 from ingot._core import Error
@@ -36,9 +38,12 @@ _KEPT_WHOLE = (
 def compile_graph(module: Any, inputs: Sequence[Any], settings: Settings) -> tuple[Callable[..., Any], Record]:
     record = Record(next(filter(None, (source_of(node, 0) for node in module.graph.nodes)), "torch.compile"))
     gradients = _cut_gradients(module, inputs)
+    writes = False
 
     def for_inference(graph: Any, _: Sequence[Any]) -> Callable[..., Any]:
+        nonlocal writes
         facts = TracingContext.get().fw_metadata
+        writes = any(info.mutates_data for info in facts.input_info)
         weights = {index for index in facts.static_input_indices if not facts.input_info[index].mutates_data}
         forward = partition(graph, weights, settings, record).forward
 
@@ -54,10 +59,64 @@ def compile_graph(module: Any, inputs: Sequence[Any], settings: Settings) -> tup
     with _override_composite_implicit_decomp(dict.fromkeys(_kept_whole(), _special_op_to_preserve_cia)):
         compiled = aot_module_simplified(module, inputs, fw_compiler=for_training, inference_compiler=for_inference)
     record.log()
-    if not gradients.outputs:
-        return compiled, record
-    record.remark(f"the outputs require a gradient, and asking for it is an error. {NO_GRADIENTS}")
-    return lambda *arguments: gradients.refuse(compiled(*arguments), arguments), record
+    if writes:
+        compiled = _for_these_overlaps(compiled, module.forward, inputs, record)
+    if gradients.outputs:
+        record.remark(f"the outputs require a gradient, and asking for it is an error. {NO_GRADIENTS}")
+
+    def call(*arguments: Any) -> Any:
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise Error("Ingot computes no gradients, in forward mode either; call the model without this back end")
+        results = compiled(*arguments)
+        return gradients.refuse(results, arguments) if gradients.outputs else results
+
+    return call, record
+
+
+def _for_these_overlaps(
+    compiled: Callable[..., Any], eager: Callable[..., Any], inputs: Sequence[Any], record: Record
+) -> Callable[..., Any]:
+    """A functional graph fixes which inputs see a write to another, and Dynamo does not guard that."""
+    places = [index for index, value in enumerate(inputs) if _has_storage(value)]
+    traced = _overlaps([inputs[index] for index in places])
+
+    def call(*arguments: Any) -> Any:
+        if _overlaps([arguments[index] for index in places]) == traced:
+            return compiled(*arguments)
+        record.remark("the graph writes to an input, so PyTorch runs the calls whose inputs share memory in a new way")
+        return eager(*arguments)
+
+    return call
+
+
+def _has_storage(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+
+
+def _overlaps(tensors: Sequence[Any]) -> list[object]:
+    """The groups whose spans in one storage meet, each tensor with its place and its layout."""
+    addresses = list(map(torch._C._data_address, tensors))
+    if len(set(addresses)) == len(addresses):
+        return []
+    sharing = collections.defaultdict(list)
+    for index, (address, tensor) in enumerate(zip(addresses, tensors, strict=True)):
+        if address and tensor.numel():
+            first, width = tensor.storage_offset(), tensor.element_size()
+            last = first + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+            sharing[address].append((first * width, (last + 1) * width, index, tensor.shape, tensor.stride()))
+    groups: list[list[object]] = []
+    for spans in sharing.values():
+        reach = 0
+        for span in sorted(spans):
+            if span[0] >= reach:
+                groups.append([])
+            groups[-1].append(span)
+            reach = max(reach, span[1])
+    return [group for group in groups if len(group) > 1]
+
+
+def _has_tangent(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
 def _kept_whole() -> list[Any]:
@@ -108,6 +167,8 @@ def _cut_gradients(module: Any, inputs: Sequence[Any]) -> _Gradients:
         return _Gradients([], [])
     first = next(node for node in graph.nodes if node.op != "placeholder")
     for index in gradients.inputs:
+        if any(user.target is torch.Tensor.set_ for user in placeholders[index].users):
+            raise Error("the model assigns to the .data of a tensor that requires a gradient; do that before the call")
         with graph.inserting_before(first):
             detached = graph.call_method("detach", (placeholders[index],))
         placeholders[index].replace_all_uses_with(detached)

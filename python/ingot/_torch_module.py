@@ -41,7 +41,8 @@ def export(module: Any, example_inputs: object, shapes: Mapping[str, str]) -> tu
     import torch
     from torch.utils import _pytree as pytree
 
-    from ingot._torch_faults import export_fault
+    from ingot._torch_faults import export_fault, export_risk
+    from ingot._torch_report import logger
 
     if any(each.training for each in module.modules()):
         raise Error("the module is in training mode, and Ingot is for inference; call its eval() first")
@@ -56,7 +57,7 @@ def export(module: Any, example_inputs: object, shapes: Mapping[str, str]) -> tu
         free = [axis for axis, text in enumerate(axes) if len(set(_bounds(text))) > 1]
         dynamic[examples[name]] = dict.fromkeys(free, torch.export.Dim.DYNAMIC)
     try:
-        with warnings.catch_warnings(), torch.no_grad():
+        with warnings.catch_warnings(), torch.no_grad(), _no_hooks_left():
             warnings.simplefilter("ignore", FutureWarning)
             program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic if ranges else None)
             _check_assumptions(program, list(inputs), ranges)
@@ -68,17 +69,37 @@ def export(module: Any, example_inputs: object, shapes: Mapping[str, str]) -> tu
             f"PyTorch cannot export the module: {_first_cause(error)}\n"
             'Change that, or use torch.compile(module, backend="ingot"), which leaves such parts to PyTorch.'
         ) from error
+    risks: dict[str, None] = {}
     for graph in (each.graph for each in exported.exported_program.graph_module.modules()):
         for node in graph.nodes:
             if fault := export_fault(node):
                 raise Error(f"{node.target}: {fault}. torch.compile with Ingot leaves such operators to PyTorch")
+            if risk := export_risk(node):
+                risks[f"{node.target}: {risk}. torch.compile with Ingot leaves such operators to PyTorch"] = None
     signature = exported.exported_program.graph_signature
-    if written := [*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()]:
+    mutations = signature.buffers_to_mutate | signature.parameters_to_mutate | signature.user_inputs_to_mutate
+    if written := list(mutations.values()):
         raise Error(
             f'the module writes to "{written[0]}", which an engine cannot; return the value, or use torch.compile'
         )
+    for risk in risks:
+        logger.warning(risk)
     _rename(exported.model.graph, list(inputs), _output_names(program), ranges.keys() - shapes.keys())
     return exported.model, {name: "x".join(axes) for name, axes in ranges.items()}
+
+
+@contextlib.contextmanager
+def _no_hooks_left() -> Iterator[None]:
+    """A failed export leaves PyTorch's hook on all buffers, which makes later `torch.compile` graphs break there."""
+    from torch.nn.modules.module import _global_buffer_registration_hooks as hooks
+
+    before = set(hooks)
+    try:
+        yield
+    finally:
+        for key in hooks.keys() - before:
+            if getattr(hooks[key], "__module__", "").startswith("torch."):
+                del hooks[key]
 
 
 def _arguments(module: Any, examples: object) -> tuple[tuple[Any, ...], dict[str, Any], dict[str, Any]]:
@@ -167,9 +188,10 @@ def _check_assumptions(program: Any, names: Sequence[str], ranges: Mapping[str, 
             own = [guard for guard in guards if guard.free_symbols == {symbol}]
             # Tracing takes every size for 2 or more, and its conditions say nothing of 0 and 1.
             least = max(bounds[0], 2)
-            for tried in [*range(least, min(bounds[-1], least + _TRIED_SIZES)), bounds[-1]]:
+            named = {int(atom) for guard in own for atom in guard.atoms() if atom.is_Integer}
+            for tried in sorted({*range(least, least + _TRIED_SIZES), *named, bounds[-1]}):
                 for guard in own:
-                    if tried >= least and not guard.xreplace({symbol: tried}):
+                    if least <= tried <= bounds[-1] and not guard.xreplace({symbol: tried}):
                         condition = str(guard).replace(str(symbol), "size")
                         raise Error(
                             f'the module\'s code depends on axis {axis} of "{name}": its trace needs {condition}, '

@@ -134,7 +134,13 @@ class Part:
         model = ir.from_proto(self._model)
         inputs = {value.name: value for value in model.graph.inputs}
         for index, tensor in constants.items():
-            name = self._weights[index].name
+            port = self._weights[index]
+            if (tensor.dtype, tuple(tensor.shape)) != (port.dtype, port.sizes):
+                raise Error(
+                    f"a weight was {port.dtype} {list(port.sizes)} when the model was compiled, and is now "
+                    f"{tensor.dtype} {list(tensor.shape)}; call torch.compiler.reset() after such a change"
+                )
+            name = port.name
             value = inputs[name]
             model.graph.inputs.remove(value)
             value.const_value = initializer(name, tensor)

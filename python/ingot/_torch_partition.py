@@ -148,7 +148,9 @@ def _has_fixed_shape(node: Any) -> bool:
 
 
 def _symbols(integers: Iterable[Any]) -> dict[Any, Any]:
-    return {node.meta["val"].node.expr: node for node in integers if node.meta["val"].node.expr.is_Symbol}
+    """An unbacked size has no usual value to build for."""
+    sizes = {node: node.meta["val"].node for node in integers}
+    return {size.expr: node for node, size in sizes.items() if size.expr.is_Symbol and size.hint is not None}
 
 
 def _device_of(graph: Any) -> Any:

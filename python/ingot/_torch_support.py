@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, statically_known
 from ingot._core import Error
 from ingot._engine import TensorInfo, build
 from ingot._torch_convert import convert, results_of, signature
-from ingot._torch_faults import arguments_of, export_fault
+from ingot._torch_faults import arguments_of, export_fault, export_risk
 from ingot._torch_onnx import Assembly, Port, stored_name
 
 # The arguments that turn off an operator's randomness when they are false or zero.
@@ -46,10 +46,6 @@ class Support:
             yield "it draws from PyTorch's random numbers; for dropout, call eval() on the model"
         if node.is_impure(impure_random=False):
             yield "it has a side effect"
-        if fault := export_fault(node):
-            yield fault
-        if node.target is torch.ops.aten.atan2.default:
-            yield "PyTorch's exporter gives it the wrong sign on the negative axis"
         if _reads_storage(node):
             yield "it depends on how PyTorch lays out memory"
         results = [result.meta.get("val") for result in results_of(node)]
@@ -62,7 +58,9 @@ class Support:
         if any(value.layout != torch.strided or value.is_complex() or value.is_neg() for value in tensors):
             yield "a tensor is sparse, complex or lazily negated"
         if not free_symbols(results + operands) <= self._symbols:
-            yield "a size depends on the data"
+            yield "a size depends on the data, or is marked as unbacked"
+        if fault := export_fault(node) or export_risk(node):
+            yield fault
         # As in PyTorch, an operator on the GPU may take a scalar from the host.
         placed = results + [x for x in operands if isinstance(x, torch.Tensor) and (x.dim() > 0 or not x.is_cpu)]
         if elsewhere := [value.device for value in placed if value.device != self._device]:

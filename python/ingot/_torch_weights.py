@@ -3,7 +3,8 @@
 Dynamo passes weights to a graph as arguments, and uses one graph for every instance of a module. A tensor's version
 does not show every write: `weight.data` counts apart, and inference tensors do not count. So a weight's storage is
 marked copy-on-write. No copy of it exists, and none is ever made, but any access through PyTorch that could write
-clears the mark. A digest then tells a write from a look.
+clears the mark. A digest then tells a write from a look. Dynamo skips its guards on a weight that is still the same
+object, so layouts are checked here too.
 """
 
 import collections
@@ -15,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 Runner = TypeVar("Runner")
 
@@ -50,7 +52,7 @@ class _Contents:
 @dataclasses.dataclass(eq=False)
 class _Build(Generic[Runner]):
     runner: Runner | None
-    constants: dict[int, tuple[_Contents, int]]  # By the weight's place, with its offset in the storage.
+    constants: dict[int, tuple[_Contents, object]]  # By the weight's place, with its layout in the storage.
     loose: list[int]
 
 
@@ -110,7 +112,7 @@ class Engines(Generic[Runner]):
         self._build = build
         self._remark = remark
         self._builds: list[_Build[Runner]] = []
-        self._seen: dict[tuple[Any, ...], tuple[int, _Build[Runner]]] = {}
+        self._seen: dict[tuple[Any, ...], tuple[int, _Build[Runner], Any]] = {}
         self._restless: set[int] = set()
         self._constant: Sequence[int] | None = None  # The places of the others, if any is restless.
         self._costs: collections.Counter[int] = collections.Counter()
@@ -125,12 +127,14 @@ class Engines(Generic[Runner]):
     def find(self, weights: Sequence[Any]) -> tuple[Runner, list[int]]:
         """An engine that is right for these weights, and the places of those that it takes as inputs."""
         watched = weights if self._constant is None else [weights[index] for index in self._constant]
-        markings, build = self._seen.get(_identity(watched), (-1, None))
+        markings, build, layouts = self._seen.get(_identity(watched), (-1, None, None))
         runner = None if build is None else build.runner
         # The count is read last, since another thread raises it before it marks.
         if (
             build is not None
             and runner is not None
+            and layouts is not None
+            and layouts.check(*watched)
             and all(map(_is_marked, watched))
             and markings == _storages.markings
         ):
@@ -140,7 +144,7 @@ class Engines(Generic[Runner]):
             return self._settle(weights)
 
     def _settle(self, weights: Sequence[Any]) -> tuple[Runner, list[int]]:
-        found: dict[int, tuple[_Contents, int]] = {}
+        found: dict[int, tuple[_Contents, object]] = {}
         costs: dict[int, int] = {}
         for index, weight in enumerate(weights):
             if index in self._restless:
@@ -149,7 +153,7 @@ class Engines(Generic[Runner]):
             if (contents := _storages.contents(weight)) is None:
                 self._loosen(index, _FOREIGN)
                 continue
-            found[index] = contents, _offset(weight)
+            found[index] = contents, (_offset(weight), weight.shape, weight.stride(), weight.dtype, weight.is_neg())
             if not was_marked and contents.digests_taken > 1:
                 costs[index] = _DIGEST_COST
         for stale in [build for build in self._builds if build.runner is None]:
@@ -169,7 +173,9 @@ class Engines(Generic[Runner]):
         self._constant = list(constants) if self._restless else None
         seen = {key: entry for key, entry in self._seen.items() if entry[0] == _storages.markings}
         self._seen = {key: entry for key, entry in seen.items() if entry[1] in self._builds}
-        self._seen[_identity([weights[index] for index in constants])] = _storages.markings, build
+        watched = [weights[index] for index in constants]
+        layouts = TensorGuards(*watched, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._seen[_identity(watched)] = _storages.markings, build, layouts
         return runner, build.loose
 
     def _charge(self, costs: Mapping[int, int]) -> None:
@@ -189,5 +195,4 @@ class Engines(Generic[Runner]):
 
 
 def _identity(weights: Sequence[Any]) -> tuple[Any, ...]:
-    """Dynamo guards their types, sizes and strides."""
     return *map(_address, weights), *map(_offset, weights)

@@ -13,6 +13,8 @@ from ingot._torch_module import require_exporter
 
 require_exporter()
 
+from torch._dynamo.eval_frame import cached_backends  # noqa: E402
+
 from ingot._torch_graph import compile_graph  # noqa: E402
 from ingot._torch_part import Settings  # noqa: E402
 from ingot._torch_report import Record  # noqa: E402
@@ -28,6 +30,8 @@ def backend(
     """What `torch.compile` calls for `backend="ingot"`, once for each graph."""
     compiled, record = compile_graph(graph, example_inputs, Settings.parse(options, mode))
     _records.append(record)
+    # A reset forgets the back end until the next `torch.compile`, though older functions compile again without one.
+    cached_backends.setdefault(id(backend), backend)
     return compiled
 
 

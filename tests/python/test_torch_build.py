@@ -108,6 +108,32 @@ def test_weights_too_large_for_one_message(torch, dense, monkeypatch):
         assert_right(torch.compile(dense, backend="ingot")(x).numpy(), dense(x))
 
 
+def test_a_write_to_a_parameter_is_refused(torch):
+    model = torch.nn.Linear(2, 2).eval()
+    model.forward = lambda x: x * model.bias.mul_(2)
+    with pytest.raises(ingot.Error, match='writes to "bias"'):
+        ingot.build(model, example_inputs=torch.ones(2), device="ref")
+
+
+def test_a_branch_on_one_large_size_is_refused(torch, module_of):
+    model = module_of(lambda self, x: x * 2 if x.shape[0] == 512 else x * 3)
+    with pytest.raises(ingot.Error, match="includes 512"):
+        ingot.build(model, example_inputs=torch.ones(4, 2), shapes={"batch": "1..4..1024"}, device="ref")
+
+
+def test_calls_that_are_wrong_for_some_values_get_a_warning(torch, module_of, caplog):
+    model, x = module_of(lambda self, x: (x.log1p(), x.double() * 0.1, x.half() / 1e5)), torch.ones(2)
+    assert_right(ingot.build(model, example_inputs=x, device="ref").run({"x": x})["output.0"], x.log1p())
+    for case in ("for results near zero", "in float64", "for a number outside the range of float16"):
+        assert f"converts it wrongly {case}" in caplog.text
+
+
+def test_a_failed_export_leaves_no_hook(torch, dense):
+    with pytest.raises(ingot.Error, match="cannot export"):
+        ingot.build(dense, example_inputs=torch.ones(4, 3), device="ref")
+    assert not torch.nn.modules.module._global_buffer_registration_hooks
+
+
 def test_bad_arguments(torch, dense):
     x = torch.randn(4, 16)
     for options, message in [
@@ -134,6 +160,7 @@ def test_bad_arguments(torch, dense):
         (lambda self, x: x.cummax(0).values, "(?s)cummax.*torch.compile"),
         (lambda self, x: x if x.sum() > 0 else -x, "(?s)cannot export.*torch.compile"),
         (lambda self, x: x.scatter_reduce(0, x.long(), x, "mean"), "(?s)scatter_reduce.*wrongly.*torch.compile"),
+        (lambda self, x: x.t().as_strided((2, 2), (1, 2)) + 1, "as_strided.*permuted"),
         (lambda self, x: x.mul_(2) + 1, 'writes to "x"'),
         (lambda self, x: x * 2 if x.shape[0] < 6 else x * 3, 'axis 0 of "x".*size < 6.*includes 6'),
     ],

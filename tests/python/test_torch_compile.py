@@ -133,6 +133,9 @@ MISCONVERTED = {
     "negative padding": lambda f, x: f.pad(x, (-4, 2, 0, 0), mode="replicate"),
     "mean": lambda f, x: x.scatter_reduce(0, (x > 0).long(), x, "mean"),
     "negative axis": lambda f, x: x.relu().atan2(x),
+    "a scale that keeps a size": lambda f, x: f.interpolate(x, scale_factor=1.1, mode="bilinear"),
+    "a scale that doubles a size": lambda f, x: f.interpolate(x, scale_factor=2.1),
+    "negative attention": lambda f, x: f.scaled_dot_product_attention(x, x, x, scale=-0.5),
 }
 
 
@@ -145,6 +148,42 @@ def test_what_the_exporter_gets_wrong_stays_in_pytorch(torch, randn, compiled, c
     check(compiled(function)(x), function(x))
     (reason,) = left().values()
     assert "wrong" in reason
+
+
+INEXACT = {
+    "log1p": lambda torch, x: (x * 1e-10).log1p(),
+    "log1p inside another": lambda torch, x: torch.special.xlog1py(x, x * 1e-10),
+    "expm1": lambda torch, x: (x * 1e-10).expm1(),
+    "erfc": lambda torch, x: x.erfc(),
+    "logaddexp": lambda torch, x: torch.logaddexp(x * 200, x),
+    "logcumsumexp": lambda torch, x: (x * 200).logcumsumexp(0),
+    "floor of floats": lambda torch, x: x // 0.1,
+    "remainder of floats": lambda torch, x: x * 2**30 % 7,
+    "large integers": lambda torch, x: (x.long() + 2**40).div(3, rounding_mode="trunc") % 16,
+    "ignored operand": lambda torch, x: torch.baddbmm(x / 0, x.view(1, 3, 1), x.view(1, 1, 3), beta=0),
+    "window": lambda torch, x: torch.hamming_window(3, device=x.device) * x,
+    "float64 number": lambda torch, x: x.double() * 1e-60,
+    "float64 logarithm": lambda torch, x: x.double().log10(),
+    "float16 number": lambda torch, x: x.half() * 1024 / 1e5,
+}
+
+
+@pytest.mark.parametrize("case", INEXACT)
+def test_what_the_exporter_gets_wrong_for_some_values_stays_in_pytorch(torch, place, compiled, case):
+    def function(x):
+        return INEXACT[case](torch, x)
+
+    x = torch.tensor([1.0, 2.0, 6.0], device=place)
+    torch.testing.assert_close(compiled(function)(x), function(x), rtol=0, atol=0)
+    (reason,) = left().values()
+    assert "wrong" in reason
+
+
+def test_an_unbacked_size_stays_in_pytorch(torch, randn, compiled, check):
+    x = randn(3, 4)
+    torch._dynamo.decorators.mark_unbacked(x, 0)
+    check(compiled(lambda x: x * 2)(x), x * 2)
+    assert "unbacked" in left()["aten.mul.Tensor"]
 
 
 def test_a_conversion_of_another_shape_stays_in_pytorch(torch, compiled, check):
@@ -272,6 +311,35 @@ def test_a_weight_moved_within_its_storage(torch, randn, dense, compiled, check)
         check(fast(x), model(x))
 
 
+def test_a_weight_transposed_in_place(torch, place, randn, compiled, check):
+    model, x = torch.nn.Sequential(torch.nn.Linear(4, 4)).to(place), randn(2, 4)
+    fast = compiled(model)
+    for _ in range(3):
+        check(fast(x), model(x))
+        model[0].weight.t_()
+
+
+@pytest.mark.parametrize("change", [lambda weight: weight[:, :2], lambda weight: weight.half()])
+def test_a_weight_of_another_shape_or_type_asks_for_a_reset(torch, place, compiled, check, change):
+    table, x = torch.nn.Embedding(5, 4).to(place), torch.tensor([0, 4], device=place)
+    fast = compiled(table)
+    fast(x)
+    table.weight.data = change(table.weight.data)
+    with pytest.raises(ingot.Error, match=r"was torch.float32 \[5, 4\].*torch.compiler.reset"):
+        fast(x)
+    torch.compiler.reset()
+    check(fast(x), table(x))
+
+
+def test_every_reset_empties_the_report(torch, compiled):
+    fast = compiled(lambda x: x + 1)
+    for _ in range(2):
+        fast(torch.ones(2))
+        assert len(report()) == 1
+        torch.compiler.reset()
+        assert report() == []
+
+
 def test_looking_at_weights_builds_nothing(randn, dense, compiled, check):
     model, x = dense(), randn(2, 16)
     fast = compiled(model)
@@ -351,6 +419,38 @@ def test_mutated_inputs_and_buffers(torch, place, randn, compiled, check):
         y = x.clone()
         check((fast(x, x[1]), x, model.sum), (eager(y, y[1]), y, eager.sum))
     assert total("builds") == total("parts")
+
+
+@pytest.mark.parametrize("starts", [(4, 1, 5), (1, 2, 1)])
+def test_a_write_is_seen_by_inputs_that_overlap_in_a_new_way(randn, compiled, check, starts):
+    def function(written, read):
+        written.add_(1)
+        return read * 2
+
+    fast = compiled(function)
+    for call, start in enumerate(starts):
+        x = randn(9)
+        y = x.clone()
+        check((fast(x[:4], x[start : start + 4]), x), (function(y[:4], y[start : start + 4]), y))
+        assert call > 0 or report()[0]["remarks"] == []
+
+
+def test_a_buffer_given_as_an_input_that_is_written(torch, place, compiled):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("ones", torch.ones(2))
+
+        def forward(self, x):
+            x.add_(1)
+            return self.ones * 2
+
+    model = Model().to(place)
+    fast = compiled(model)
+    assert fast(torch.ones(2, device=place)).tolist() == [2, 2]
+    assert fast(model.ones[:]).tolist() == [4, 4]
+    assert "share memory" in report()[0]["remarks"][0]
+    assert fast(torch.ones(2, device=place)).tolist() == [4, 4]
 
 
 def test_outputs_alias_as_they_do_eagerly(torch, randn, compiled, check):
@@ -445,6 +545,7 @@ def test_quantised_weights_are_an_option(torch, place, randn, compiled):
         ({"options": {"precision": "half"}}, "half.*fp16"),
         ({"options": {"precision": "int8"}}, "needs samples.*ingot.build"),
         ({"options": {"device": "tpu"}}, "tpu"),
+        ({"options": {"threads": -1}}, "threads.*whole number"),
         ({"mode": "max-autotune"}, "for Inductor"),
     ],
 )
@@ -474,6 +575,23 @@ def test_a_gradient_is_not_lost_in_a_mutation(torch, randn, compiled, target_has
 
     with torch.enable_grad(), pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="no gradients"):
         compiled(function)(randn(3).requires_grad_(target_has_one) + 1, randn(3).requires_grad_(not target_has_one))
+
+
+def test_a_tangent_is_refused(torch, randn, compiled, check):
+    forward_ad, fast, x = torch.autograd.forward_ad, compiled(lambda x: x * 2), randn(3)
+    with forward_ad.dual_level():
+        check(fast(x), x * 2)
+        with pytest.raises(ingot.Error, match="forward mode"):
+            fast(forward_ad.make_dual(x, x))
+
+
+def test_new_data_for_a_parameter_is_not_lost(torch, randn, compiled):
+    def function(weight):
+        weight.data = weight.data * 2
+        return weight + 1
+
+    with torch.enable_grad(), pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="assigns to the .data"):
+        compiled(function)(torch.nn.Parameter(randn(3)))
 
 
 def test_training_mode_without_gradients(torch, place, randn, compiled, check):
