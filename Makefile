@@ -26,7 +26,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 export PYTHON CUDA ORT SYSTEM_PACKAGES DEVICE PRECISION
 
 .PHONY: all setup demo test test-download test-peers test-models test-large test-packages test-applications \
-        test-converters test-gpu fuzz bench bench-engines lint format clean help
+        test-converters test-gpu fuzz bench bench-engines bench-cpu lint format clean help
 .NOTPARALLEL:
 
 all: setup ## Build, and put `ingot` and the Python package in .venv
@@ -84,6 +84,9 @@ bench: all ## Time Ingot beside torch.compile, or beside ONNX Runtime where ther
 
 bench-engines: all ## Time building, loading and new shapes
 	$(python) -m bench.engines $(ARGS)
+
+bench-cpu: all ## Time the CPU beside ONNX Runtime and OpenVINO
+	$(python) -m bench.cpu $(ARGS)
 
 lint: all ## clang-format, ruff, mypy, shellcheck and clang-tidy, on everything
 	@clang-format-19 --dry-run --Werror $(cpp_files)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -91,6 +92,8 @@ void release_pages(const void* start, std::size_t size) {
 // /tmp is often memory itself.
 Tensor moved_to_disk(const Tensor& tensor) {
   if (tensor.bytes() < kLeastBytes || tensor.type() == DType::string) return tensor;
+  // Writing past the limit would raise a signal that ends the process.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || tensor.bytes() > limit.rlim_cur) return tensor;
   const char* folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
   const int descriptor = open(folder != nullptr ? folder : "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
   if (descriptor < 0) return tensor;

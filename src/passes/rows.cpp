@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <utility>
 
+#include "base/tensors.h"
 #include "ir/rewrite.h"
 #include "passes/pass.h"
 
@@ -13,18 +15,34 @@ namespace {
 struct Row {
   std::int64_t axis = 0;
   Dim position;
+  /// Whether a Gather takes it, as it must where the axis may be too short. The position may then be negative.
+  bool is_gathered = false;
 
   bool operator==(const Row&) const = default;
+
+  /// It keeps its axis.
+  Value of(Value x) const {
+    if (!is_gathered) return ir::slice(x, axis, position, 1);
+    return ir::gather(x, {ir::constant(x.graph(), tensor_of_ints(DType::int64, {1}, Ints{position.constant()}))}, axis);
+  }
 };
 
 std::optional<Row> row_taken_by(const Node& node) {
+  if (const auto* gather = node.as<op::Gather>()) {
+    const Tensor* index = node.inputs[1].constant();
+    if (node.inputs.size() > 2 || index == nullptr || index->size() != 1) return std::nullopt;
+    if (gather->axis + 1 == node.inputs[0].rank() || node.inputs[0].dim(gather->axis) == 1) return std::nullopt;
+    return Row{gather->axis, int_at(*index, 0), true};
+  }
   const auto* slice = node.as<op::Slice>();
   if (slice == nullptr) return std::nullopt;
   for (std::int64_t axis = 0; axis + 1 < node.result().rank(); ++axis) {
     Shape shape = node.inputs[0].shape();
-    if (shape[axis] == 1) continue;
-    shape[axis] = 1;
-    if (shape == slice->shape && slice->steps == Ints(shape.size(), 1)) return Row{axis, slice->starts[axis]};
+    const Dim length = std::exchange(shape[axis], 1);
+    if (length == 1 || shape != slice->shape || slice->steps != Ints(shape.size(), 1)) continue;
+    // Any other position may not be known yet where the products stand.
+    const Dim& position = slice->starts[axis];
+    if (position.is_constant() || (length - position).is_constant()) return Row{axis, position};
   }
   return std::nullopt;
 }
@@ -71,12 +89,12 @@ std::vector<std::optional<Row>> needed_rows(const Graph& graph) {
 Graph compute_only_read_rows(const Graph& graph, Context& /*context*/) {
   const std::vector<std::optional<Row>> rows = needed_rows(graph);
   return ir::rewrite(graph, [&](Graph& into, const Node& old, Values inputs) -> Values {
-    if (old.is<op::Slice>() && rows[old.inputs[0].node().id]) return inputs;
+    if (row_taken_by(old) && rows[old.inputs[0].node().id]) return {ir::reshape(inputs[0], old.result().shape())};
     const std::optional<Row>& row = rows[old.id];
     if (!row) return {};
     for (std::size_t operand = 0; operand < inputs.size(); ++operand) {
       if (!has_rows(old, operand, row->axis) || rows[old.inputs[operand].node().id]) continue;
-      inputs[operand] = ir::slice(inputs[operand], row->axis, row->position, 1);
+      inputs[operand] = row->of(inputs[operand]);
     }
     return ir::build(into, old.op, inputs);
   });

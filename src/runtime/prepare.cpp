@@ -92,13 +92,14 @@ bool asks_for_codes(const BuildOptions& options) {
 
 quantize::Quantized quantized(const onnx::Model& model, const std::string& path, const Draft& draft,
                               const BuildOptions& options, const Log& log) {
-  return quantize::quantized(model, {path, options.shapes, plan::ref_evaluator(), options.operators},
-                             {.precision = passes::parse_precision(options.precision),
-                              .calibrator = quantize::parse_calibrator(options.calibrator),
-                              .weights = dtype_named(options.weights),
-                              .max_error = options.max_error,
-                              .guidance = {draft.kept_nodes, draft.samples, fastest_runner(options.device)},
-                              .log = log});
+  return quantize::quantized(
+      model, {path, options.shapes, plan::ref_evaluator(), options.operators},
+      {.precision = passes::parse_precision(options.precision),
+       .calibrator = quantize::parse_calibrator(options.calibrator),
+       .weights = dtype_named(options.weights),
+       .max_error = options.max_error,
+       .guidance = {draft.kept_nodes, draft.samples, fastest_runner(options.device, options.threads)},
+       .log = log});
 }
 
 }  // namespace
@@ -139,7 +140,7 @@ PortableModel finish_draft(Draft draft, const BuildOptions& options, const Log& 
   passes::Optimised optimised = passes::optimise(model.graph, precision, evaluator, log,
                                                  {.kept_nodes = std::move(draft.kept_nodes),
                                                   .samples = draft.samples,
-                                                  .runner = fastest_runner(options.device),
+                                                  .runner = fastest_runner(options.device, options.threads),
                                                   .can_seed = can_seed(model)});
   model.graph = std::move(optimised.graph);
   model.precision = precision;

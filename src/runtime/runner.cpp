@@ -71,13 +71,15 @@ std::vector<std::string> devices_for(const ir::Graph& graph, std::span<const ir:
   return share < kMostForCpu ? std::vector<std::string>{"cpu", gpu} : std::vector<std::string>{gpu, "cpu"};
 }
 
-std::shared_ptr<const Engine> untuned_engine(const ir::Graph& graph, const std::vector<std::string>& devices) {
+std::shared_ptr<const Engine> untuned_engine(const ir::Graph& graph, const std::vector<std::string>& devices,
+                                             int threads) {
   for (const std::string& device : devices) {
     try {
       return Engine::create({.model = {.graph = ir::without_dead_nodes(graph)}},
                             {.device = device,
                              .log = Log([](LogLevel, std::string_view) {}),
-                             .force = [](const plan::Region&, const plan::Bid&) { return false; }});
+                             .force = [](const plan::Region&, const plan::Bid&) { return false; },
+                             .threads = threads});
     } catch (const Error& error) {
       if (error.code() != ErrorCode::device && error.code() != ErrorCode::out_of_memory) throw;
     }
@@ -94,9 +96,9 @@ std::vector<Tensor> interpret(const ir::Graph& graph, const std::vector<Tensor>&
   return ir::interpret(graph, inputs, ReleasingEvaluator(), specialise);
 }
 
-ir::Runner fastest_runner(const std::string& device) {
-  return [device](const ir::Graph& graph, std::span<const ir::Sample> samples, const ir::Observer& observe) {
-    const std::shared_ptr<const Engine> engine = untuned_engine(graph, devices_for(graph, samples, device));
+ir::Runner fastest_runner(const std::string& device, int threads) {
+  return [device, threads](const ir::Graph& graph, std::span<const ir::Sample> samples, const ir::Observer& observe) {
+    const std::shared_ptr<const Engine> engine = untuned_engine(graph, devices_for(graph, samples, device), threads);
     const std::shared_ptr<Context> context = engine ? engine->borrow_context() : nullptr;
     for (std::size_t index = 0; index < samples.size(); ++index) {
       std::vector<Tensor> outputs;

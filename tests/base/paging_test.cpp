@@ -1,5 +1,6 @@
 #include "base/paging.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/support.h"
@@ -30,6 +31,17 @@ TEST(Paging, SpentPagesKeepTheirContentsAndWhatPrefersTheDiskMovesOnce) {
     release_spent_pages(tensor.data(), tensor.bytes());
     EXPECT_EQ(relative_l2(tensor, random_tensor(DType::float32, {1 << 19}, 1)), 0);
   }
+}
+
+TEST(Paging, WhatIsOverTheLimitOnFilesStaysInMemory) {
+  const Tensor tensor = random_tensor(DType::float32, {1 << 19}, 1);
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
+  const rlimit small{1 << 20, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
+  const Tensor moved = moved_to_disk(tensor);
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
+  EXPECT_EQ(moved.data(), tensor.data());
 }
 
 TEST(Paging, OnlyWhatIsInANamedFileIsCopiedToDetachIt) {

@@ -286,6 +286,19 @@ TEST_F(Passes, OnlyTheRowThatIsReadGoesThroughTheProducts) {
   EXPECT_EQ(only<ir::op::MatMul>().result().shape(), (Shape{batch, 1, 6}));
 }
 
+TEST_F(Passes, ARowThatIsGatheredIsGatheredFirst) {
+  const Value y = exp(matmul(in({batch, length, 6}), weight({6, 4})));
+  EXPECT_EQ(optimised({gather(y, {ir::scalar(graph, DType::int64, -1)}, 1)}), "Gather MatMul exp");
+}
+
+TEST_F(Passes, ARowThatTheDataChoosesIsCutWhereItIsKnown) {
+  const Value y = matmul(in({batch, 5, 6}), weight({6, 4}));
+  const Value chosen = cast(less(in({}), 0), DType::int64);
+  const Dim row = read_dim(chosen, Symbol{.name = "row", .least = 0, .usual = 0, .most = 1});
+  optimised({slice(y, 1, row, 1)});
+  EXPECT_EQ(only<ir::op::MatMul>().result().dim(1), 5);
+}
+
 TEST_F(Passes, RowsThatAreMixedOrReadAgainAreAllComputed) {
   const auto product = [&] { return matmul(in({batch, 5, 6}), weight({6, 4})); };
   const Value mixed = norm(product(), {.axes = {1, 2}});

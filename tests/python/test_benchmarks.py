@@ -208,6 +208,16 @@ def test_engines_are_built_loaded_and_given_new_shapes(run):
 
 
 @pytest.mark.peers
+def test_the_cpu_is_timed_beside_both_peers(run):
+    found = run("bench.cpu", "minilm-1x128", "digits", "start-minilm-1x128", "--rounds", "1", device=())
+    speed, small, start = found["results"].values()
+    assert list(found["geometric_means"]) == ["onnxruntime", "openvino"]
+    assert all(0 < error < 1e-4 for error in [*speed["errors"].values(), *small["errors"].values()])
+    assert len(start["bytes"]) == 4
+    assert start["bytes"]["ingot, engine"] < start["bytes"]["onnxruntime, model"]
+
+
+@pytest.mark.peers
 def test_quantised_models_are_checked_against_the_peers_error(run, tmp_path):
     found = run("bench.quantised_cpu", "minilm-1x128", "--runs", "2", device=(), models=tmp_path)["results"]
     assert len(found) == 3

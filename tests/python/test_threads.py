@@ -32,7 +32,9 @@ print(len(team) + 1, len(awake()))
 
 @pytest.fixture
 def files(tmp_path):
-    ingot.build(tiny.save(tiny.dense(), tmp_path / "model.onnx"), device="cpu", threads=5).save(tmp_path / "model.ingot")
+    ingot.build(tiny.save(tiny.dense(), tmp_path / "model.onnx"), device="cpu", threads=5).save(
+        tmp_path / "model.ingot"
+    )
     return tmp_path
 
 

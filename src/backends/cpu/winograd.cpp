@@ -3,9 +3,11 @@
 //
 // Transformed filters would be four times as large, and fetching them from memory would cost more than making them
 // does. So the weights are packed as for the direct method, and that can take over at any size and in any run.
+// It does where this method's rounding would show, since that is relative to a whole tile and not to each pixel.
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/grid.h"
@@ -42,6 +44,12 @@ bool pays(const Geometry& geometry, std::int64_t filters) {
   return cost < 0.8 * static_cast<double>(kTaps * geometry.line_count() * geometry.x.output);
 }
 
+// Whole numbers count things, and their sums are expected to be exact.
+bool is_whole(const Tensor& weights) {
+  return std::all_of(weights.data<float>(), weights.data<float>() + weights.size(),
+                     [](float x) { return x == std::trunc(x); });
+}
+
 class WinogradLaunch final : public CpuLaunch {
  public:
   WinogradLaunch(const plan::Region& region, const Machine& machine, const Bindings& bindings,
@@ -58,23 +66,24 @@ class WinogradLaunch final : public CpuLaunch {
                                 .rows = tile_count(geometry_),
                                 .most_rows = most_tiles(geometry_),
                                 .steps = kWinogradPoints * geometry_.channels,
-                                .columns = filters_,
+                                .columns = shared_columns(),
                                 .panel_width = width()}),
         zeros_(geometry_.channels),
         patches_(reserve_points(grid_.most_rows() * depth_, divide_up(geometry_.channels, depth_))),
         panels_(reserve_points(depth_ * width())),
-        sums_(reserve_points(grid_.most_rows() * width())) {
+        sums_(reserve_points(grid_.most_rows() * width())),
+        sizes_(reserve(grid_.most_rows() * size_floats(), machine.threads)) {
     if (direct_->workspace_bytes() > workspace_bytes())
       reserve<std::byte>(static_cast<std::int64_t>(direct_->workspace_bytes() - workspace_bytes()));
   }
 
   void run(const plan::Buffers& buffers) const override {
-    std::atomic<bool> is_finite = true;
+    const auto* const weights = static_cast<const float*>(buffers.operands[weights_]);
+    std::atomic<bool> is_sound = weights[round_up(filters_, width()) * kTaps * geometry_.channels] != 0;
     for_each_task(machine_.threads, grid_.count(), [&](std::int64_t task, int thread) {
-      if (!compute_block({buffers, thread, grid_.block(task)})) is_finite = false;
+      if (is_sound && !compute_block({buffers, thread, block_of(task)})) is_sound = false;
     });
-    // The transforms spread an infinity or a NaN over a whole tile.
-    if (!is_finite) static_cast<const CpuLaunch&>(*direct_).run(buffers);
+    if (!is_sound) static_cast<const CpuLaunch&>(*direct_).run(buffers);
   }
 
  private:
@@ -102,6 +111,17 @@ class WinogradLaunch final : public CpuLaunch {
 
   std::int64_t width() const { return machine_.kernels.panel_width; }
 
+  // A narrow last panel joins the one before it, since one or two filters would often find a tile uneven by chance.
+  std::int64_t shared_columns() const { return std::max<std::int64_t>(filters_ / width(), 1) * width(); }
+
+  Block block_of(std::int64_t task) const {
+    Block block = grid_.block(task);
+    if (block.end == shared_columns()) block.end = filters_;
+    return block;
+  }
+
+  std::int64_t size_floats() const { return machine_.kernels.lanes * kWinogradTile * kWinogradTile; }
+
   // The points are an odd number of cache lines apart.
   PointScratch reserve_points(std::int64_t floats, std::int64_t pieces = 1) {
     const std::int64_t stride = round_up(floats, kLineFloats) | kLineFloats;
@@ -121,16 +141,25 @@ class WinogradLaunch final : public CpuLaunch {
       corners.at(tile) = corner_of(block.row + tile);
       transform_patch(task, tile, corners.at(tile));
     }
-    bool is_finite = true;
+    const WinogradKernels& kernels = machine_.kernels.winograd;
+    float* const sizes = sizes_.in(task.buffers, task.thread);
+    std::fill_n(sizes, block.rows * size_floats(), 0.0F);
     for (std::int64_t column = block.column; column < block.end; column += width()) {
       for (std::int64_t start = 0; start < geometry_.channels; start += depth_) multiply(task, column, start);
       for (std::int64_t tile = 0; tile < block.rows; ++tile) {
-        is_finite &= machine_.kernels.winograd.restore_tile(sums_.in(task, tile * width()),
-                                                            result_for(task, corners.at(tile), column));
+        kernels.restore_tile(sums_.in(task, tile * width()), result_for(task, corners.at(tile), column),
+                             sizes + tile * size_floats());
       }
     }
-    for (std::int64_t tile = 0; tile < block.rows && epilogue_.has_rest(); ++tile) finish(task, corners.at(tile));
-    return is_finite;
+    for (std::int64_t tile = 0; tile < block.rows; ++tile) {
+      const WinogradResult result = result_for(task, corners.at(tile), 0);
+      if (!kernels.is_even(sizes + tile * size_floats(), result.height, result.width)) return false;
+      for (std::int64_t y = 0; y < result.height; ++y) {
+        epilogue_.finish(task.buffers, {pixel_at(corners.at(tile)) + y * geometry_.x.output, result.width, block.column,
+                                        block.end - block.column});
+      }
+    }
+    return true;
   }
 
   void transform_patch(const Task& task, std::int64_t tile, const Corner& corner) const {
@@ -205,14 +234,6 @@ class WinogradLaunch final : public CpuLaunch {
             .relu = epilogue_.has_relu()};
   }
 
-  void finish(const Task& task, const Corner& corner) const {
-    const WinogradResult tile = result_for(task, corner, 0);
-    for (std::int64_t y = 0; y < tile.height; ++y) {
-      epilogue_.finish(task.buffers, {pixel_at(corner) + y * geometry_.x.output, tile.width, task.block.column,
-                                      task.block.end - task.block.column});
-    }
-  }
-
   const Machine& machine_;
   std::unique_ptr<plan::Launch> direct_;
   Geometry geometry_;
@@ -226,6 +247,7 @@ class WinogradLaunch final : public CpuLaunch {
   PointScratch patches_;      ///< [piece][point][tile][depth]
   PointScratch panels_;       ///< [point][depth][width]
   PointScratch sums_;         ///< [point][tile][width]
+  Scratch sizes_;             ///< [tile][pixel][lane]
 };
 
 bool pays(const plan::Region& region, const Bindings& bindings) {
@@ -238,7 +260,15 @@ class WinogradTactic final : public plan::Tactic {
   WinogradTactic(const plan::Region& region, const Machine& machine)
       : region_(region), machine_(machine), direct_(make_convolution(region, machine)) {}
 
-  Tensor pack(std::size_t operand, const Tensor& weight) const override { return direct_->pack(operand, weight); }
+  // After the panels comes a float that says whether this method may be used.
+  Tensor pack(std::size_t operand, const Tensor& weight) const override {
+    Tensor panels = direct_->pack(operand, weight);
+    if (operand != packable_operand(region_, region_.anchor->inputs[1])) return panels;
+    Tensor packed(DType::float32, {panels.size() + 1});
+    std::copy_n(panels.data<float>(), panels.size(), packed.data<float>());
+    packed.data<float>()[panels.size()] = is_whole(weight) ? 0 : 1;
+    return packed;
+  }
 
   std::unique_ptr<plan::Launch> bind(const Bindings& bindings) const override {
     std::unique_ptr<plan::Launch> direct = direct_->bind(bindings);

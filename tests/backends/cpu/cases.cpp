@@ -56,6 +56,25 @@ void add_winograd_cases(KernelCases& cases) {
     spike.data<float>()[spike.size() / 2 + 96] = 1.5e38F;
     m.output(convolve(m, m.fixed_input(spike) * 2 + 1, 32, same) * 1e-30);
   });
+  cases.add("winograd_beside_a_hole", "winograd", [=](Model& m) {
+    Tensor squares = random_tensor(DType::float32, {1, 16, 16, 32}, 1);
+    for (std::int64_t i = 0; i < squares.size(); ++i)
+      squares.data<float>()[i] *= i / 32 % 16 < 7 ? 0 : squares.data<float>()[i];
+    const Tensor blur = tensor_of_floats(DType::float32, {32, 3, 3, 32}, std::vector<double>(9216, 0.1));
+    m.output(sqrt(conv(m.fixed_input(squares), ir::constant(m.graph, blur), {.window = same})));
+  });
+  cases.add("winograd_beside_an_outlier", "winograd", [=](Model& m) {
+    Tensor spike = random_tensor(DType::float32, {1, 16, 16, 32}, 1);
+    spike.data<float>()[spike.size() / 2 + 160] = 1e9F;
+    m.output(ir::map(Fn::tanh, {convolve(m, m.fixed_input(spike), 32, same)}));
+  });
+  cases.add("winograd_does_not_count", "winograd", [=](Model& m) {
+    const auto ones = [](const Ints& shape) {
+      return tensor_of_floats(DType::float32, shape, std::vector<double>(element_count(shape), 1));
+    };
+    m.output(conv(m.fixed_input(ones({1, 16, 16, 32})), ir::constant(m.graph, ones({32, 3, 3, 32})), {.window = same}));
+    m.tolerance = 0;
+  });
   cases.add("one_pixel_is_no_tile", "convolution",
             [=](Model& m) { m.output(convolve(m, m.input({2, 1, 1, 64}), 64, same)); });
 }

@@ -35,7 +35,7 @@ Kernels make_kernels() {
           .copy_panel = copy_panel,
           .slide = slide,
           .find_depthwise = find_depthwise,
-          .winograd = {transform_patch, transform_filters, restore_tile},
+          .winograd = {transform_patch, transform_filters, restore_tile, is_even},
           .lstm_step = lstm_step,
           .gru_step = gru_step};
 }

@@ -138,8 +138,10 @@ struct WinogradKernels {
                           Points target) = nullptr;
   /// `count` floats of a panel at each of the nine taps.
   void (*transform_filters)(const float* taps, std::int64_t tap_stride, std::int64_t count, Points target) = nullptr;
-  /// False if a sum is not finite.
-  bool (*restore_tile)(Points sums, const WinogradResult& tile) = nullptr;
+  /// `sizes` has a vector for each pixel of a whole tile, which keeps the largest magnitudes of its sums.
+  void (*restore_tile)(Points sums, const WinogradResult& tile, float* sizes) = nullptr;
+  /// Whether by those `sizes` the tile is finite, and no pixel is so small that the others' rounding would swamp it.
+  bool (*is_even)(const float* sizes, std::int64_t height, std::int64_t width) = nullptr;
 };
 
 /// The end of a recurrent step for one sequence. `gates` has the sums of all the gates in a row, each `size` long.

@@ -229,7 +229,7 @@ HWY_FLATTEN bool softmax_of(SoftmaxRow row) {
     const auto scaled = [&](Vector x) HWY_ATTR { return hn::MulAdd(x, factor, offset); };
     store_group(each(scaled, load_group<size>(y + i, widest(lanes))), y + i, widest(lanes));
   });
-  return !std::isnan(sum);
+  return sum > 0;
 }
 
 inline bool softmax(const SoftmaxRow& row) { return row.has_room ? softmax_of<true>(row) : softmax_of<false>(row); }

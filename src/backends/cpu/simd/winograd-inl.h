@@ -7,7 +7,7 @@
 #define INGOT_CPU_WINOGRAD_INL
 #endif
 
-#include <array>
+#include <bit>
 
 #include "backends/cpu/simd/product-inl.h"
 
@@ -109,9 +109,16 @@ HWY_FLATTEN inline void transform_filters(const float* taps, std::int64_t tap_st
   }
 }
 
-HWY_FLATTEN inline bool restore_tile(Points sums, const WinogradResult& arguments) {
+using Bits = hn::RebindToSigned<Floats>;
+
+// Magnitudes are compared by their bits, in which NaN is the largest.
+HWY_INLINE void keep_largest(Vector x, float* largest) {
+  Whole::store(hn::BitCast(kFloats, hn::Max(hn::BitCast(Bits(), abs(x)), hn::BitCast(Bits(), Whole::load(largest)))),
+               largest);
+}
+
+HWY_FLATTEN inline void restore_tile(Points sums, const WinogradResult& arguments, float* sizes) {
   const WinogradResult tile = arguments;
-  Vector zeros = all(0);  // Or NaN, once it has met what is not finite.
   for_each_vector(tile.channels, [&](std::int64_t i, auto lanes) HWY_ATTR {
     Vector half[kWinogradTile][kWinogradPatch];
     for (int x = 0; x < kWinogradPatch; ++x) {
@@ -123,15 +130,30 @@ HWY_FLATTEN inline bool restore_tile(Points sums, const WinogradResult& argument
       collect_sums([&](int x) HWY_ATTR { return half[y][x]; },
                    [&](int x, Vector sum) HWY_ATTR {
                      if (x >= tile.width) return;
+                     keep_largest(sum, sizes + (y * kWinogradTile + x) * kLanes);
                      const std::int64_t place = y * tile.line_stride + x * tile.pixel_stride + i;
-                     zeros = hn::Or(zeros, sum - sum);
                      const Vector value =
                          tile.addend != nullptr ? sum + bias + lanes.load(tile.addend + place) : sum + bias;
                      lanes.store(tile.relu ? relu(value) : value, tile.result + place);
                    });
     }
   });
-  return hn::AllFalse(kFloats, hn::IsNaN(zeros));
+}
+
+inline bool is_even(const float* sizes, std::int64_t height, std::int64_t width) {
+  constexpr float kWidestRatio = 256;
+  std::int32_t least = std::numeric_limits<std::int32_t>::max();
+  std::int32_t most = 0;
+  for (std::int64_t y = 0; y < height; ++y) {
+    for (std::int64_t x = 0; x < width; ++x) {
+      const auto bits = hn::BitCast(Bits(), Whole::load(sizes + (y * kWinogradTile + x) * kLanes));
+      const std::int32_t size = hn::GetLane(hn::MaxOfLanes(Bits(), bits));
+      least = std::min(least, size);
+      most = std::max(most, size);
+    }
+  }
+  return std::bit_cast<float>(most) < kInfinity &&
+         std::bit_cast<float>(most) <= kWidestRatio * std::bit_cast<float>(least);
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE
