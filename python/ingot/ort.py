@@ -26,6 +26,7 @@ _OPTIONS = (
     "device",
     "precision",
     "workspace",
+    "threads",
     "shapes",
     "min_subgraph_size",
     "exclude_operators",
