@@ -16,11 +16,14 @@ setup_goals := $(if $(call asked,test% lint fuzz),test) $(call asked,fuzz) $(if 
                $(if $(call asked,bench% test-peers test-models),peers) $(if $(call asked,test-packages),packages) \
                $(if $(call asked,test-applications),applications)
 
+# The packages' tests build with these too, so that ccache has their objects already.
+compiler_options = -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache) \
+                   -DCMAKE_COMPILE_WARNING_AS_ERROR=$(if $(WERROR),ON,OFF)
+
 # The tests stay in the build once they have been asked for, so that switching goals never compiles anything again.
 cmake_options = -DPython_EXECUTABLE=$(CURDIR)/$(python) \
                 -DINGOT_BUILD_TESTS=$(if $(wildcard .venv/installed-test.txt),ON,OFF) \
-                -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache) \
-                -DCMAKE_COMPILE_WARNING_AS_ERROR=$(if $(WERROR),ON,OFF) $(CMAKE_ARGS)
+                $(compiler_options) $(CMAKE_ARGS)
 
 export CCACHE_BASEDIR ?= $(CURDIR)
 export PYTHON CUDA ORT SYSTEM_PACKAGES DEVICE PRECISION
@@ -58,7 +61,7 @@ test-large: all ## The tests that take minutes or gigabytes
 	$(pytest) -m large $(ARGS)
 
 test-packages: all ## The wheel, pip from git, cmake --install and emit, outside the checkout
-	CMAKE_ARGS=-DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(pytest) -m packages $(ARGS)
+	CMAKE_ARGS="$(compiler_options)" $(pytest) -m packages $(ARGS)
 
 test-applications: all ## Magika and a scikit-learn pipeline, in ONNX Runtime with Ingot as its provider
 	$(pytest) -m applications -rsP $(ARGS)

@@ -260,13 +260,15 @@ class WinogradTactic final : public plan::Tactic {
   WinogradTactic(const plan::Region& region, const Machine& machine)
       : region_(region), machine_(machine), direct_(make_convolution(region, machine)) {}
 
-  // After the panels comes a float that says whether this method may be used.
+  // After the direct method's panels comes a float that says whether this method may be used.
   Tensor pack(std::size_t operand, const Tensor& weight) const override {
-    Tensor panels = direct_->pack(operand, weight);
-    if (operand != packable_operand(region_, region_.anchor->inputs[1])) return panels;
-    Tensor packed(DType::float32, {panels.size() + 1});
-    std::copy_n(panels.data<float>(), panels.size(), packed.data<float>());
-    packed.data<float>()[panels.size()] = is_whole(weight) ? 0 : 1;
+    if (operand != packable_operand(region_, region_.anchor->inputs[1])) return weight;
+    const std::int64_t filters = region_.anchor->inputs[1].dim(0).constant();
+    const std::int64_t depth = weight.size() / filters;
+    const std::int64_t floats = round_up(filters, machine_.kernels.panel_width) * depth;
+    Tensor packed(DType::float32, {floats + 1});
+    pack_panels({weight.data(), depth, filters, 1, depth}, machine_.kernels.panel_width, packed.data<float>());
+    packed.data<float>()[floats] = is_whole(weight) ? 0 : 1;
     return packed;
   }
 
