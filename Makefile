@@ -26,6 +26,8 @@ cmake_options = -DPython_EXECUTABLE=$(CURDIR)/$(python) \
                 $(compiler_options) $(CMAKE_ARGS)
 
 export CCACHE_BASEDIR ?= $(CURDIR)
+# Versions of CMake put it in different places, and pip brings its own.
+export CCACHE_IGNOREOPTIONS ?= -std=c++20
 export PYTHON CUDA ORT SYSTEM_PACKAGES DEVICE PRECISION
 
 .PHONY: all setup demo test test-download test-peers test-models test-large test-packages test-applications \
