@@ -63,7 +63,7 @@ test-large: all ## The tests that take minutes or gigabytes
 	$(pytest) -m large $(ARGS)
 
 test-packages: all ## The wheel, pip from git, cmake --install and emit, outside the checkout
-	CMAKE_ARGS="$(compiler_options)" $(pytest) -m packages $(ARGS)
+	CXX="$${CXX:-c++}" CMAKE_ARGS="$(compiler_options)" $(pytest) -m packages $(ARGS)
 
 test-applications: all ## Magika and a scikit-learn pipeline, in ONNX Runtime with Ingot as its provider
 	$(pytest) -m applications -rsP $(ARGS)
