@@ -28,7 +28,6 @@ Matrix turned(const Matrix& matrix) {
 }
 
 void prefetch_row(const Matrix& matrix, std::int64_t row) {
-  constexpr std::int64_t kLineFloats = 16;
   if (row >= matrix.rows || matrix.column_stride != 1) return;
   for (std::int64_t i = 0; i < matrix.columns; i += kLineFloats)
     __builtin_prefetch(static_cast<const float*>(matrix.data) + row * matrix.row_stride + i, 0, 2);

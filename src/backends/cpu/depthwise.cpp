@@ -273,13 +273,8 @@ class DepthwiseTactic final : public plan::Tactic {
 
   Tensor pack(std::size_t operand, const Tensor& weight) const override {
     for (const std::optional<Layer>* each : {&layers_.expansion, &layers_.depthwise}) {
-      if (!*each || (*each)->weights != operand) continue;
-      const std::int64_t depth = (*each)->depth();
-      const std::int64_t filters = weight.size() / depth;
-      const std::int64_t width = machine_.kernels.panel_width;
-      Tensor packed(DType::float32, {round_up(filters, width), depth});
-      pack_panels({weight.data(), depth, filters, 1, depth}, width, packed.data<float>());
-      return packed;
+      if (*each && (*each)->weights == operand)
+        return filter_panels(weight, (*each)->depth(), machine_.kernels.panel_width);
     }
     return weight;
   }

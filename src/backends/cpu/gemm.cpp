@@ -282,6 +282,13 @@ TacticPointer make_matmul(const plan::Region& region, const Machine& machine) {
   return make_gemm(region, machine, kMatMul);
 }
 
+Tensor filter_panels(const Tensor& filters, std::int64_t depth, std::int64_t width, std::int64_t spare) {
+  const std::int64_t count = filters.size() / depth;
+  Tensor packed(DType::float32, {round_up(count, width) * depth + spare});
+  pack_panels({filters.data(), depth, count, 1, depth}, width, packed.data<float>());
+  return packed;
+}
+
 void pack_panels(const Matrix& matrix, std::int64_t width, float* panels) {
   for (std::int64_t column = 0; column < matrix.columns; column += width, panels += matrix.rows * width) {
     Matrix panel = matrix;

@@ -77,5 +77,7 @@ TacticPointer make_gemm(const plan::Region& region, const Machine& machine, cons
 
 /// Writes round_up(columns, width) * rows floats: [panel][row][width], with zeros past the last column.
 void pack_panels(const Matrix& matrix, std::int64_t width, float* panels);
+/// Dense filters of `depth` weights each as such panels, and then room for `spare` floats.
+Tensor filter_panels(const Tensor& filters, std::int64_t depth, std::int64_t width, std::int64_t spare = 0);
 
 }  // namespace ingot::cpu

@@ -14,12 +14,10 @@ using ir::Value;
 
 /// Where `value` is, if it is the whole of an operand or a constant, in order.
 std::optional<Address> dense_address(const plan::Region& region, Value value) {
+  if (const std::optional<std::size_t> operand = dense_operand(region, value)) return Address{.operand = *operand};
   const std::optional<plan::Strided> view = plan::strided(value);
-  if (!view || !plan::is_dense(*view, value.shape())) return std::nullopt;
-  if (const Tensor* constant = view->base.constant())
-    return Address{.kind = Address::Kind::constant, .constant = constant->data()};
-  if (view->base.as<ir::op::Input>() == nullptr) return std::nullopt;
-  return Address{.operand = region.operand_index(view->base)};
+  if (!view || view->base.constant() == nullptr || !plan::is_dense(*view, value.shape())) return std::nullopt;
+  return Address{.kind = Address::Kind::constant, .constant = view->base.constant()->data()};
 }
 
 /// Takes `value = function(inner, number)` apart.

@@ -21,7 +21,6 @@ constexpr std::int64_t kTaps = 9;
 // The transformed filters of one piece of the depth, and the sums of one panel, share the second cache.
 constexpr std::int64_t kMostDepth = 64;
 constexpr std::int64_t kMostTiles = 96;
-constexpr std::int64_t kLineFloats = 16;
 
 std::int64_t tiles_along(const WindowAxis& axis) { return divide_up(axis.output, kWinogradTile); }
 std::int64_t tile_count(const Geometry& geometry) {
@@ -263,12 +262,9 @@ class WinogradTactic final : public plan::Tactic {
   // After the direct method's panels comes a float that says whether this method may be used.
   Tensor pack(std::size_t operand, const Tensor& weight) const override {
     if (operand != packable_operand(region_, region_.anchor->inputs[1])) return weight;
-    const std::int64_t filters = region_.anchor->inputs[1].dim(0).constant();
-    const std::int64_t depth = weight.size() / filters;
-    const std::int64_t floats = round_up(filters, machine_.kernels.panel_width) * depth;
-    Tensor packed(DType::float32, {floats + 1});
-    pack_panels({weight.data(), depth, filters, 1, depth}, machine_.kernels.panel_width, packed.data<float>());
-    packed.data<float>()[floats] = is_whole(weight) ? 0 : 1;
+    Tensor packed =
+        filter_panels(weight, kTaps * region_.anchor->inputs[1].dim(-1).constant(), machine_.kernels.panel_width, 1);
+    packed.data<float>()[packed.size() - 1] = is_whole(weight) ? 0 : 1;
     return packed;
   }
 

@@ -7,6 +7,9 @@
 
 namespace ingot::cpu {
 
+/// In a line of the cache.
+inline constexpr std::int64_t kLineFloats = 16;
+
 /// A scalar function over dense arrays. The result may be one of the operands.
 using MapKernel = void (*)(const void* const* operands, void* result, std::int64_t count);
 

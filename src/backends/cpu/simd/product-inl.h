@@ -18,7 +18,6 @@ namespace ingot::cpu::HWY_NAMESPACE {
 // Two vectors of sums for each row fill three quarters of the registers, of which AVX-512 and Arm have 32.
 inline constexpr int kTileRows = kLanes == 16 || HWY_ARCH_ARM_A64 ? 12 : 6;
 inline constexpr std::int64_t kPanelWidth = 2 * kLanes;
-inline constexpr std::int64_t kLineFloats = 16;
 /// The steps of depth between two prefetches.
 inline constexpr std::int64_t kPrefetchDepth = 4;
 
