@@ -414,7 +414,7 @@ const Tensor& Executor::prepare_output(Slot& slot, DType type, const Ints& shape
          name_of(tensor.type()), to_string(tensor.shape()), name_of(type), to_string(shape));
   }
   const bool is_passing = run.kind == Run::Outputs::passing;
-  if (!gives_device_memory(run)) return tensor = Tensor(type, shape);
+  if (!gives_device_memory(run)) return tensor = slot.for_caller.take(type, shape);
   const std::size_t bytes = element_count(shape) * size_of(type);
   const plan::Memory memory =
       is_passing ? workplace_.queue().allocate(bytes) : workplace_.queue().allocate_for_caller(bytes);

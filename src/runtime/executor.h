@@ -10,6 +10,7 @@
 
 #include "runtime/context.h"
 #include "runtime/instance.h"
+#include "runtime/recycler.h"
 
 namespace ingot::runtime {
 
@@ -87,6 +88,7 @@ class Executor {
     std::array<Buffer, 2> own;
     std::ptrdiff_t output = -1;  // Its position among the plan's outputs.
     bool is_state = false;
+    Recycler for_caller;
     plan::Memory shared;  // If it is a size that the host reads, and a launch writes.
   };
 

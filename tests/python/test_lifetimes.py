@@ -72,6 +72,18 @@ def test_outputs_survive_later_runs_and_the_engine(device):
         assert tiny.relative_l2(y, tiny.dense_answer(x)) < 1e-5
 
 
+def test_large_outputs_survive_while_dropped_ones_are_used_again(device):
+    engine, kept = ingot.build(tiny.dense(), device=device), []
+    for seed, rows in enumerate([40_000, 40_000, 50_000, 40_000, 35_000, 50_000, 40_000]):
+        x = tiny.normal(rows, 16, seed=seed)
+        engine.run({"x": -x})
+        kept.append((x[1:], engine.run({"x": x})["y"][1:]))
+    del engine
+    gc.collect()
+    for x, y in kept:
+        assert tiny.relative_l2(y, tiny.dense_answer(x)) < 1e-5
+
+
 def test_outputs_share_no_memory_with_inputs_or_weights(device):
     nodes = [helper.make_node("Identity", ["x"], ["same"]), helper.make_node("Identity", ["w"], ["weight"])]
     outputs = [tiny.value(name, "float32", [2]) for name in ("same", "weight")]
