@@ -54,6 +54,7 @@ class Lock {
 void stop(int number) {
   take_lock();
   for (const std::string& path : *paths) unlink(path.c_str());
+  for (const std::string& path : *paths) rmdir(path.c_str());
   std::signal(number, SIG_DFL);
   std::raise(number);
   sigset_t only;

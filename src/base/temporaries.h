@@ -6,8 +6,8 @@
 
 namespace ingot {
 
-/// From now on SIGINT, SIGTERM and SIGHUP remove the temporary files, and then end the process as they would have.
-/// Only for Ingot's own program: a host's signals are the host's.
+/// From now on SIGINT, SIGTERM and SIGHUP remove the temporary files and the temporary folders that this empties, and
+/// then end the process as they would have. Only for Ingot's own program: a host's signals are the host's.
 void remove_temporaries_on_signals();
 
 /// No signal is handled between this and the end of `create`, which must neither allocate nor throw.

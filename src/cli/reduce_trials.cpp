@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/temporaries.h"
 #include "cli/failure.h"
 #include "cli/folders.h"
 #include "onnx/save.h"
@@ -60,15 +61,23 @@ Trials::Trials(const Arguments& arguments)
 Trials::~Trials() {
   std::error_code ignored;
   std::filesystem::remove_all(folder_, ignored);
+  std::ranges::for_each(temporaries_, forget_temporary);
+}
+
+std::string Trials::temporary(const std::string& name) {
+  std::string path = folder_ + name;
+  if (temporaries_.insert(path).second) remember_temporary(path);
+  return path;
 }
 
 int Trials::run(const edit::Candidate& candidate) {
   ++count_;
   std::filesystem::remove_all(folder_);
-  make_folder(folder_);
-  onnx::save_model(candidate.part.model, arguments_.file, folder_ + "/model.onnx");
+  make_folder(temporary(""));
+  for (const char* name : {kPrintedFile, "/model.onnx.data"}) temporary(name);
+  onnx::save_model(candidate.part.model, arguments_.file, temporary("/model.onnx"));
   for (std::size_t i = 0; i < candidate.inputs.size(); ++i) {
-    FileWriter file(fmt::format("{}/input_{}.pb", folder_, i));
+    FileWriter file(temporary(fmt::format("/input_{}.pb", i)));
     const std::string& name = candidate.part.model.graph->inputs[i].name;
     file.write(onnx::write_tensor_message(onnx::to_proto(name, candidate.inputs[i])));
     file.commit();
@@ -86,6 +95,8 @@ int Trials::run(const edit::Candidate& candidate) {
 }
 
 void Trials::become_check(const edit::Shapes& shapes) const {
+  // A signal that ends only the check is a failure, whose files are to be kept.
+  std::ranges::for_each(temporaries_, forget_temporary);
   const int printed = open((folder_ + kPrintedFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(printed, STDOUT_FILENO);
@@ -112,6 +123,9 @@ std::string Trials::printed() const {
 }
 
 void Trials::keep() {
+  FileWriter file(folder_ + kPrintedFile);
+  file.write(replaced(printed(), folder_, std::filesystem::path(folder_).parent_path().string()));
+  file.commit();
   for (const std::string& path : std::exchange(kept_, {})) std::filesystem::remove_all(path);
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     std::filesystem::rename(entry.path(), kept_.emplace_back(arguments_.output / entry.path().filename()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "cli/verbs.h"
@@ -27,10 +28,13 @@ class Trials {
   std::size_t count() const { return count_; }
 
  private:
+  /// A path that starts with the folder's, and that a signal removes.
+  std::string temporary(const std::string& name);
   [[noreturn]] void become_check(const edit::Shapes& shapes) const;
 
   const Arguments& arguments_;
   std::string folder_;
+  std::set<std::string> temporaries_;
   std::vector<std::string> kept_;
   std::size_t count_ = 0;
 };

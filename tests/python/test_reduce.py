@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import onnx
 import pytest
@@ -134,6 +136,14 @@ def test_bad_options_are_named(cli, tmp_path, options, message):
     path = save(tiny_models.dense(), tmp_path / "model.onnx")
     assert message in cli("reduce", path, "-o", tmp_path / "small", *options, status=2).stderr
     assert list(tmp_path.glob("small/*")) == []
+
+
+def test_a_signal_leaves_the_failure_so_far_and_nothing_else(cli, tmp_path):
+    path, small = save(long_model("e = Erf(before) after = Softsign(e)", 20), tmp_path / "model.onnx"), tmp_path / "out"
+    command = f"if [ -e {small}/model.onnx ]; then kill -TERM $PPID; else echo {{model}}; ! grep -q Erf {{model}}; fi"
+    cli("reduce", path, "-o", small, "--command", command, status=-signal.SIGTERM)
+    assert sorted(file.name for file in small.iterdir()) == ["failure.txt", "input_0.pb", "model.onnx"]
+    assert (small / "failure.txt").read_text() == f"{small}/model.onnx\n"
 
 
 def test_leaves_a_folder_with_files_alone(cli, tmp_path):
