@@ -54,7 +54,10 @@ class Parser {
       return Status::done;
     } catch (const CLI::ParseError& error) {
       const auto verbs = app_.get_subcommands();
-      fail(ErrorCode::invalid_argument, "{}; see `ingot {}--help`", error.what(),
+      const bool has_lists = !arguments_.first_tensors.empty() || !arguments_.last_tensors.empty();
+      const bool may_be_listed = has_lists && arguments_.file.empty();
+      fail(ErrorCode::invalid_argument, "{}{}; see `ingot {}--help`", error.what(),
+           may_be_listed ? ". It goes before --inputs and --outputs, which take every name that follows them" : "",
            verbs.empty() ? "" : verbs.front()->get_name() + " ");
     }
     if (verb_ == nullptr) fail(ErrorCode::invalid_argument, "a verb is needed\n\n{}", app_.help());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/folders.h"
@@ -127,6 +128,19 @@ std::vector<AnyValue> read_data(const std::string& folder, const char* kind, con
   return values;
 }
 
+void refuse_numbers_for_pixels(const Source& source, const AnyValues& inputs) {
+  if (!runtime::was_built_for_pixels(source.model())) return;
+  for (const ir::Value input : source.graph().inputs()) {
+    const auto given = inputs.find(input.as<ir::op::Input>()->name);
+    const Tensor* tensor = given != inputs.end() ? std::get_if<Tensor>(&given->second) : nullptr;
+    if (tensor == nullptr || !is_float(tensor->type()) || !runtime::pixel_form(input)) continue;
+    fail(ErrorCode::invalid_argument,
+         R"(input "{}" is {}, but --mean, --std and --resize make it take uint8 pixels in NHWC; give an image or such )"
+         "an array, or build without them",
+         given->first, name_of(tensor->type()));
+  }
+}
+
 bool has_inputs(const Arguments& arguments) { return !arguments.inputs.empty() || !arguments.data.empty(); }
 
 }  // namespace
@@ -145,6 +159,7 @@ std::vector<Tensor> given_inputs(const Source& source, const Arguments& argument
     const std::vector<AnyValue> values = read_data(arguments.data, "input", expected);
     for (std::size_t i = 0; i < values.size(); ++i) add_input(inputs, expected[i].name, values[i]);
   }
+  refuse_numbers_for_pixels(source, inputs);
   return runtime::encode_inputs(source.model(), inputs);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "runtime/context.h"
+#include "runtime/image_input.h"
 
 namespace ingot::runtime {
 namespace {
@@ -28,6 +29,10 @@ std::string first_input_with(const ir::Graph& graph, const Dim& dim) {
   return {};
 }
 
+bool has_channels_elsewhere(const Tensor& tensor, ir::Value input) {
+  return pixel_form(input) && input.dim(3) == tensor.shape()[1] && input.dim(3) != tensor.shape()[3];
+}
+
 void bind_shape(ir::Value input, const Tensor& tensor, Bindings& bindings) {
   if (tensor.shape().size() != input.shape().size()) {
     refuse_shape(input, tensor, fmt::format("give it {} dimensions", input.rank()));
@@ -37,6 +42,9 @@ void bind_shape(ir::Value input, const Tensor& tensor, Bindings& bindings) {
     const Symbol* symbol = input.dim(axis).symbol();
     if (symbol == nullptr) {
       if (input.dim(axis) == size) continue;
+      if (has_channels_elsewhere(tensor, input)) {
+        refuse_shape(input, tensor, "it takes pixels with their channels last; transpose NCHW to NHWC");
+      }
       refuse_shape(input, tensor,
                    fmt::format("axis {} must be {}. For other sizes, export the model with that axis dynamic and build "
                                "with a range, such as --shape NAME=1..8..32",

@@ -242,3 +242,17 @@ def test_a_mean_in_levels_is_warned_of_once(cli, tmp_path, mean, is_warned):
     for source in (model, tmp_path / "model.ingot"):
         result = cli("run", source, "--device", "ref", "--input", f"x={image}", "--mean", mean)
         assert result.stderr.count("divide both by 255") == is_warned
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros((1, 3, 8, 8), np.float32), "--mean, --std and --resize make it take uint8 pixels"),
+        (np.zeros((1, 3, 8, 8), np.uint8), "transpose NCHW to NHWC"),
+    ],
+)
+def test_an_array_that_is_not_pixels_is_told_why(cli, tmp_path, array, message):
+    model, engine = save(identity("float32", [1, 3, 8, 8]), tmp_path / "model.onnx"), tmp_path / "model.ingot"
+    cli("build", model, "-o", engine, "--device=cpu", "--mean", "0.5")
+    np.save(tmp_path / "x.npy", array)
+    assert message in cli("run", engine, "--device=cpu", "--input", f"x={tmp_path / 'x.npy'}", status=2).stderr
