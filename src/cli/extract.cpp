@@ -42,6 +42,13 @@ Status extract(const Arguments& arguments) {
   for (const onnx::ValueInfoProto& output : graph.outputs) {
     remarks.push_back("output " + describe(output) + (output.type ? "" : ", whose type is not known"));
   }
+  for (const onnx::ValueInfoProto& output : graph.outputs) {
+    if (output.type) continue;
+    console_log().warning(fmt::format(
+        R"(ONNX's checker will refuse the file, since output "{}" has no type; state it in the model's value_info, or )"
+        "make the nodes before it known with --plugin",
+        output.name));
+  }
   save_edited(std::move(part.model), arguments, remarks, start);
   return Status::done;
 }

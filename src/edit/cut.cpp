@@ -29,6 +29,7 @@ std::vector<std::string> resolve(const GraphProto& graph, std::string_view optio
   for (const std::string& text : given) {
     for (const std::string_view name :
          defined.contains(text) ? std::vector<std::string_view>{text} : split(text, ",")) {
+      if (name.empty()) fail(ErrorCode::invalid_argument, R"({} "{}": a name is empty; leave it out)", option, text);
       if (!defined.contains(name)) refuse_name(graph, option, std::string(name));
       if (std::ranges::count(names, name) == 0) names.emplace_back(name);
     }
@@ -67,6 +68,10 @@ void drop_unused_inputs(GraphProto& graph, const NameSet& required) {
     fail(ErrorCode::invalid_argument, R"(--inputs "{}": no output of the part depends on it; leave it out)",
          input.name);
   });
+}
+
+bool has_changed_shape(const std::string& name, const Facts& first, const Facts& second) {
+  return first.contains(name) && (!second.contains(name) || second.at(name).type.shape != first.at(name).type.shape);
 }
 
 }  // namespace
@@ -131,10 +136,14 @@ Part cut(onnx::Model model, const std::vector<std::string>& inputs, const std::v
 
   // The part may have left an unknown node behind, so more may be known of it than of the whole.
   const Facts after = survey(model, origin, Defaults::are_constant).graphs.at(&graph);
+  // A size that follows from an input's default holds only until a caller gives that input.
+  const Facts always =
+      count_defaults(graph) > 0 ? survey(model, origin, Defaults::may_change).graphs.at(&graph) : after;
   const NameSet old_outputs = names_of(declared.outputs);
   for (ValueInfoProto& output : graph.outputs) {
     const bool is_declared = old_outputs.contains(output.name) && of_whole.empty();
     output = describe(output.name, declared, is_declared ? Facts{} : before.contains(output.name) ? before : after);
+    if (!is_declared && has_changed_shape(output.name, after, always)) forget_sizes({&output, 1}, always);
   }
   if (!of_whole.empty()) of_part.merge(ranges_of(graph, before));
   return {std::move(model), std::move(of_part)};

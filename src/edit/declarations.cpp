@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "edit/editor.h"
+#include "edit/ties.h"
 #include "onnx/input_shapes.h"
 
 namespace ingot::edit {
@@ -34,19 +35,6 @@ void write_fixed_sizes(std::vector<ValueInfoProto>& infos, const Facts& facts) {
     dims.resize(fact->type.shape.size());
     for (std::size_t axis = 0; axis < dims.size(); ++axis) {
       if (fact->type.shape[axis].is_constant()) set_size(dims[axis], fact->type.shape[axis].constant(), "");
-    }
-  }
-}
-
-/// Keeps only the fixed sizes that are known still to hold.
-void forget_sizes(std::vector<ValueInfoProto>& infos, const Facts& facts) {
-  for (ValueInfoProto& info : infos) {
-    Dimensions* dims = dimensions_of(info);
-    const Fact* fact = find(facts, info.name);
-    for (std::size_t axis = 0; dims != nullptr && axis < dims->size(); ++axis) {
-      const Dim* dim = fact != nullptr && fact->type.shape.size() == dims->size() ? &fact->type.shape[axis] : nullptr;
-      if (!(*dims)[axis].value || (dim != nullptr && dim->is_constant())) continue;
-      set_size((*dims)[axis], std::nullopt, dim != nullptr && dim->symbol() != nullptr ? dim->symbol()->name : "");
     }
   }
 }
@@ -105,21 +93,6 @@ std::size_t free_reshapes(onnx::Model& model, const Facts& facts, const Bindings
   return count;
 }
 
-/// A requirement ties a symbol to its old size if no other size up to twice that meets it.
-void check_is_free(const Check& check, const Bindings& old_sizes) {
-  std::vector<Symbol> symbols;
-  check.left.collect_symbols(symbols);
-  check.right.collect_symbols(symbols);
-  if (symbols.size() != 1 || !old_sizes.contains(symbols[0].name)) return;
-  const std::string& name = symbols[0].name;
-  const std::int64_t old = old_sizes.at(name);
-  for (std::int64_t step = 1; step <= std::min<std::int64_t>(old, 1 << 16); ++step) {
-    if (check.holds({{name, old + step}}) || (step < old && check.holds({{name, old - step}}))) return;
-  }
-  fail(ErrorCode::invalid_argument,
-       R"(--free: the model works only if "{}" is {}: {}; export it with that axis dynamic)", name, old, check.reason);
-}
-
 }  // namespace
 
 ValueInfoProto declaration(const std::string& name, const ir::Type& type) {
@@ -141,6 +114,18 @@ const ValueInfoProto* find_declaration(const GraphProto& graph, const std::strin
     }
   }
   return nullptr;
+}
+
+void forget_sizes(std::span<ValueInfoProto> infos, const Facts& facts) {
+  for (ValueInfoProto& info : infos) {
+    Dimensions* dims = dimensions_of(info);
+    const Fact* fact = find(facts, info.name);
+    for (std::size_t axis = 0; dims != nullptr && axis < dims->size(); ++axis) {
+      const Dim* dim = fact != nullptr && fact->type.shape.size() == dims->size() ? &fact->type.shape[axis] : nullptr;
+      if (!(*dims)[axis].value || (dim != nullptr && dim->is_constant())) continue;
+      set_size((*dims)[axis], std::nullopt, dim != nullptr && dim->symbol() != nullptr ? dim->symbol()->name : "");
+    }
+  }
 }
 
 bool takes_shape(const GraphProto& graph, const std::string& key) {
@@ -181,7 +166,7 @@ std::size_t free_sizes(onnx::Model& model, const std::vector<std::string>& axes,
   }
 
   Survey known = survey(model, origin, Defaults::may_change);
-  for (const Check& check : known.checks) check_is_free(check, old_sizes);
+  refuse_ties(known, old_sizes);
   for_each_graph(graph, [&](GraphProto& each) {
     if (&each != &graph) forget_sizes(each.inputs, {});
     forget_sizes(each.outputs, known.graphs[&each]);

@@ -10,6 +10,9 @@ ValueInfoProto declaration(const std::string& name, const ir::Type& type);
 /// Among the inputs, the outputs and `value_info`. Null if none of them gives it a type.
 const ValueInfoProto* find_declaration(const GraphProto& graph, const std::string& name);
 
+/// Keeps only the fixed sizes that are known still to hold.
+void forget_sizes(std::span<ValueInfoProto> infos, const Facts& facts);
+
 /// Whether that key of `Shapes` names an input or a dimension of one.
 bool takes_shape(const GraphProto& graph, const std::string& key);
 

@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "onnx/importer.h"
 #include "onnx/interface.h"
+#include "onnx/node.h"
 
 namespace ingot::edit {
 namespace {
@@ -21,7 +22,11 @@ bool is_tensor(const Item& item) { return item && item.kind == onnx::Kind::tenso
 class Surveyor {
  public:
   Surveyor(const onnx::Model& model, const Origin& origin)
-      : model_(model), importer_(model, origin.path, origin.evaluator, origin.operators) {}
+      : model_(model), importer_(model, origin.path, origin.evaluator, origin.operators) {
+    importer_.on_reshape = [this](const onnx::Node& node, const Shape& target, const Shape& to) {
+      result_.reshapings.push_back({node.name(), node.input(0).shape(), target, to});
+    };
+  }
 
   Survey survey(Defaults defaults, const Shapes& shapes) {
     const GraphProto& graph = *model_.graph;
@@ -120,7 +125,7 @@ class Surveyor {
     }
     for (const std::string_view name : outputs) {
       Binding& binding = scope.names.try_emplace(name, Binding{.refused = true}).first->second;
-      if (is_plain(node) || !binding.item || does_nothing(node, binding.item, scope)) continue;
+      if (is_plain(node) || !binding.item || does_nothing(node, scope)) continue;
       if (is_tensor(binding.item)) {
         binding = opaque(binding.item.elements.type());
       } else {
@@ -129,8 +134,13 @@ class Surveyor {
     }
   }
 
-  bool does_nothing(const NodeProto& node, const Item& result, Scope& scope) {
-    return is_any(&node, {"Dropout"}) && importer_.convert({}, {node.inputs[0]}, scope)[0].elements == result.elements;
+  // The importer hands on the operand of any Dropout, and leaves it to the run to refuse one that trains.
+  bool does_nothing(const NodeProto& node, Scope& scope) {
+    const auto is_zero = [&](std::size_t operand) {
+      return has_input(node, operand) &&
+             ir::uniform_value(importer_.convert({}, {node.inputs[operand]}, scope)[0].elements) == 0;
+    };
+    return is_any(&node, {"Dropout"}) && (!has_input(node, 2) || is_zero(2) || is_zero(1));
   }
 
   const onnx::Model& model_;

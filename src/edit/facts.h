@@ -19,10 +19,19 @@ struct Fact {
 /// Of the tensors of numbers that one graph defines or reads.
 using Facts = std::unordered_map<std::string, Fact>;
 
+/// A Reshape whose target is known, in any graph or function.
+struct Reshaping {
+  std::string node;
+  Shape from;
+  Shape target;  ///< With its 0 and -1.
+  Shape to;
+};
+
 struct Survey {
   std::map<const GraphProto*, Facts> graphs;
   std::vector<Check> checks;   ///< What the main graph requires of its dimensions.
   std::optional<Error> fault;  ///< Of its first invalid node.
+  std::vector<Reshaping> reshapings;
 };
 
 /// Of an input that has an initializer.

@@ -56,6 +56,12 @@ NameSet initializer_names(const GraphProto& graph) {
   return names;
 }
 
+std::size_t count_defaults(const GraphProto& graph) {
+  const NameSet constants = initializer_names(graph);
+  return std::ranges::count_if(graph.inputs,
+                               [&](const ValueInfoProto& input) { return constants.contains(input.name); });
+}
+
 NameSet tensors_defined_in(const GraphProto& graph) {
   NameSet names = names_of(graph.inputs);
   names.merge(initializer_names(graph));
@@ -73,8 +79,12 @@ onnx::Order order_of(const GraphProto& graph) {
 
 void prune(GraphProto& graph) {
   const onnx::Order order = order_of(graph);
-  const NameSet inputs = names_of(graph.inputs);
-  const auto is_dead = [&](const std::string& name) { return !order.used.contains(name) && !inputs.contains(name); };
+  NameSet named = names_of(graph.inputs);
+  const auto is_dead = [&](const std::string& name) { return !order.used.contains(name) && !named.contains(name); };
+  std::erase_if(graph.annotations, [&](const onnx::AnnotationProto& each) { return is_dead(each.tensor); });
+  for (const onnx::AnnotationProto& annotation : graph.annotations) {
+    for (const onnx::Entry& parameter : annotation.parameters) named.insert(parameter.value);
+  }
   std::erase_if(graph.initializers, [&](const TensorProto& tensor) { return is_dead(tensor.name); });
   std::erase_if(graph.sparse_initializers,
                 [&](const onnx::SparseTensorProto& tensor) { return !tensor.values || is_dead(tensor.values->name); });
@@ -97,6 +107,10 @@ void rename(GraphProto& graph, const Renaming& renaming) {
     for (TensorProto& tensor : each.initializers) change(tensor.name);
     for (onnx::SparseTensorProto& tensor : each.sparse_initializers) {
       if (tensor.values) change(tensor.values->name);
+    }
+    for (onnx::AnnotationProto& annotation : each.annotations) {
+      change(annotation.tensor);
+      for (onnx::Entry& parameter : annotation.parameters) change(parameter.value);
     }
     for (NodeProto& node : each.nodes) {
       std::ranges::for_each(node.inputs, change);
@@ -172,8 +186,10 @@ void check_editable(const onnx::Model& model) {
 
 void allow_initializers(onnx::Model& model) {
   if (model.ir_version >= 4) return;
-  const NameSet constants = initializer_names(*model.graph);
-  std::erase_if(model.graph->inputs, [&](const ValueInfoProto& input) { return constants.contains(input.name); });
+  for_each_graph(*model.graph, [](GraphProto& each) {
+    const NameSet constants = initializer_names(each);
+    std::erase_if(each.inputs, [&](const ValueInfoProto& input) { return constants.contains(input.name); });
+  });
   if (model.opsets.empty()) model.opsets.push_back({.version = 1});
   model.ir_version = 4;
 }

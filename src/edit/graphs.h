@@ -52,12 +52,15 @@ bool is_plain(const NodeProto& node);
 
 NameSet names_of(const std::vector<ValueInfoProto>& infos);
 NameSet initializer_names(const GraphProto& graph);
+/// How many of its inputs have an initializer.
+std::size_t count_defaults(const GraphProto& graph);
 /// Inputs, initializers and the results of nodes.
 NameSet tensors_defined_in(const GraphProto& graph);
 
 /// Those of the nodes that the graph's outputs depend on. What it does not define is taken to come from outside.
 onnx::Order order_of(const GraphProto& graph);
-/// Sorts the nodes, and drops the nodes, initializers and declarations that no output depends on. Inputs stay.
+/// Sorts the nodes, and drops the nodes, initializers and declarations that no output depends on. Inputs stay,
+/// and so do the initializers that the annotation of a remaining tensor names.
 void prune(GraphProto& graph);
 
 /// Wherever they are defined or read, which no inner graph may do under the same name for a tensor of its own.

@@ -10,6 +10,8 @@ namespace {
 
 using Numbers = std::vector<double>;
 
+constexpr double kLeastNormalHalf = 0x1p-14;
+
 /// x * scale + shift, for each channel.
 struct Affine {
   Numbers scale;
@@ -60,19 +62,26 @@ std::optional<Affine> affine_of(const Editor& editor, const NodeProto& node, std
   return is_any(&node, {"Mul"}) ? Affine{numbers, Numbers(channels, 0)} : Affine{Numbers(channels, 1), numbers};
 }
 
-/// The weights of a Conv are [out, in / groups, ...], and those of a ConvTranspose [in, out / groups, ...].
+/// The weights of a Conv are [out, in / groups, ...], and those of a ConvTranspose [in, out / groups, ...]. None if
+/// their type cannot hold a channel's.
 std::optional<Tensor> scaled_weights(const Tensor& weights, const Numbers& scale, bool is_transposed) {
   const Ints& shape = weights.shape();
   const std::int64_t window = weights.size() / (shape[0] * shape[1]);
   const std::int64_t rows_of_group = is_transposed ? shape[0] / (std::ssize(scale) / shape[1]) : 1;
   Numbers numbers = numbers_of(weights);
   double* next = numbers.data();
+  Numbers largest(scale.size(), 0);
   for (std::int64_t row = 0; row < shape[0]; ++row) {
     for (std::int64_t column = 0; column < shape[1]; ++column) {
-      const double factor = scale[is_transposed ? row / rows_of_group * shape[1] + column : row];
-      for (std::int64_t tap = 0; tap < window; ++tap) *next++ *= factor;
+      const std::int64_t channel = is_transposed ? row / rows_of_group * shape[1] + column : row;
+      for (std::int64_t tap = 0; tap < window; ++tap, ++next) {
+        *next *= scale[channel];
+        largest[channel] = std::max(largest[channel], std::abs(*next));
+      }
     }
   }
+  const auto loses_digits = [](double size) { return size > 0 && size < kLeastNormalHalf; };
+  if (weights.type() == DType::float16 && std::ranges::any_of(largest, loses_digits)) return std::nullopt;
   return rounded(numbers, weights.type(), shape);
 }
 

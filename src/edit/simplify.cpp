@@ -59,7 +59,7 @@ void tidy(GraphProto& graph) {
 bool rewrite(onnx::Model& model, const Origin& origin, double most_bytes) {
   Survey known = survey(model, origin, Defaults::may_change);
   if (known.fault) {
-    fail(ErrorCode::invalid_model, "{}\nThe model is invalid: check any --shape, or export it again.",
+    fail(ErrorCode::invalid_model, "{}\nThe model is invalid: repair it, check any --shape, or export it again.",
          known.fault->what());
   }
   Workshop workshop(model, origin);
@@ -91,9 +91,7 @@ std::vector<std::string> simplify(onnx::Model& model, const Origin& origin, cons
   while (rewrite(model, origin, most_bytes)) {
   }
 
-  const NameSet constants = initializer_names(graph);
-  const auto has_default = [&](const ValueInfoProto& input) { return constants.contains(input.name); };
-  if (const auto count = std::ranges::count_if(graph.inputs, has_default)) {
+  if (const std::size_t count = count_defaults(graph)) {
     remarks.push_back(fmt::format("initializers that are inputs too, and so were not folded: {}", count));
   }
   return remarks;

@@ -21,6 +21,8 @@
 
 namespace ingot::onnx {
 
+class Node;
+
 using Attributes = std::map<std::string_view, const AttributeProto*>;
 
 /// What a name stands for. With nothing set, an optional input that was left out.
@@ -109,6 +111,8 @@ class Importer {
   SymbolNames symbol_names;
   Refusals refusals;
   FailureListener on_failure;
+  /// Hears of each Reshape whose target is known, and of the shape that it gives.
+  std::function<void(const Node&, const Shape& target, const Shape& result)> on_reshape;
   /// What is known of each loop from earlier conversions, without which nested loops would take exponential time.
   std::map<const void*, VaryingAxes> varying_axes;
 

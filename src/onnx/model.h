@@ -137,6 +137,13 @@ struct NodeProto {
   Kept kept;
 };
 
+/// Names the initializers that hold a tensor's scale and zero point.
+struct AnnotationProto {
+  std::string tensor;
+  std::vector<Entry> parameters;
+  Kept kept;
+};
+
 struct GraphProto {
   std::string name;
   std::vector<NodeProto> nodes;
@@ -145,6 +152,7 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<SparseTensorProto> sparse_initializers;
   std::vector<ValueInfoProto> value_info;
+  std::vector<AnnotationProto> annotations;
   Kept kept;
 };
 

@@ -59,6 +59,8 @@ ir::Graph& Node::graph() const { return importer_.graph(); }
 
 std::int64_t Node::opset() const { return scope_.opset; }
 
+std::string Node::name() const { return fmt::format("{}{}", scope_.prefix, name_of(proto_)); }
+
 Value Node::input(std::size_t index) const {
   const Item tensor = ranked_item(index);
   if (tensor.table) unsupported("input {} holds strings, which are not supported for this operator", index);

@@ -60,6 +60,8 @@ class Node {
   Importer& importer() const { return importer_; }
   ir::Graph& graph() const;
   std::int64_t opset() const;
+  /// With the calls of functions that led to it.
+  std::string name() const;
 
   // ---- Inputs and outputs
 

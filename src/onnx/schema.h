@@ -96,6 +96,11 @@ void fields(MaybeConst<NodeProto> auto& node, auto&& visit) {
   visit(8, node.overload);
 }
 
+void fields(MaybeConst<AnnotationProto> auto& annotation, auto&& visit) {
+  visit(1, annotation.tensor);
+  visit(2, annotation.parameters);
+}
+
 void fields(MaybeConst<GraphProto> auto& graph, auto&& visit) {
   visit(1, graph.nodes);
   visit(2, graph.name);
@@ -103,6 +108,7 @@ void fields(MaybeConst<GraphProto> auto& graph, auto&& visit) {
   visit(11, graph.inputs);
   visit(12, graph.outputs);
   visit(13, graph.value_info);
+  visit(14, graph.annotations);
   visit(15, graph.sparse_initializers);
 }
 

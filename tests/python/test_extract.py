@@ -72,6 +72,25 @@ def test_cuts_an_unknown_node_off(extract, cli, tmp_path):
     assert ports(extract(model, "--inputs", "q", "--outputs", "r").graph.output) == [("r", [2])]
 
 
+def test_an_output_with_no_type_is_warned_of(cli, tmp_path):
+    path = save(parsed("(float[4] x) => (float[4] y) { p = org.example.Odd(x) y = Neg(p) }"), tmp_path / "model.onnx")
+    assert 'output "p" has no type' in cli("extract", path, "-o", tmp_path / "part.onnx", "--outputs", "p").stderr
+
+
+def test_no_size_is_stated_that_a_caller_can_change(extract):
+    text = "(float[6] x, int64[2] to) => (float[?, ?] y, float[6] z)"
+    text += "{ p = Reshape(x, to) y = Neg(p) q = Exp(x) z = Neg(q) }"
+    part = extract(parsed(text, to=np.array([2, 3])), "--outputs", "p", "q")
+    assert [[isinstance(size, int) for size in sizes(info)] for info in part.graph.output] == [[False, False], [True]]
+    assert session(part).run(None, {"x": normal(6), "to": np.array([3, 2])})[0].shape == (3, 2)
+
+
+def test_mistakes_in_a_list_of_names_are_named(cli, dense, tmp_path):
+    part = tmp_path / "part.onnx"
+    assert "a name is empty" in cli("extract", dense, "-o", part, "--outputs", "sum,", status=2).stderr
+    assert "goes before --inputs" in cli("extract", "--outputs", "sum", dense, "-o", part, status=2).stderr
+
+
 def test_builds_a_part_with_the_ranges_of_the_whole(cli, dense, tmp_path):
     options = ["--inputs", "product", "--outputs", "sum", "--shape", "x=1..2..4x16", "--device", "cpu"]
     cli("build", dense, "-o", tmp_path / "part.ingot", *options)

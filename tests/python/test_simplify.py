@@ -203,6 +203,39 @@ def test_random_nodes_are_neither_folded_nor_merged(simplify):
     assert operators(simplify(model)) == operators(model)
 
 
+@pytest.mark.parametrize(("ratio", "left"), [(0.5, ["Dropout", "Neg"]), (0, ["Neg"])])
+def test_a_dropout_that_a_caller_can_turn_on_stays(simplify, ratio, left):
+    text = "(float[4] x, bool trains) => (float[4] y) { p = Dropout(x, ratio, trains) y = Neg(p) }"
+    assert operators(simplify(parsed(text, ratio=np.float32(ratio)))) == left
+
+
+def test_the_initializers_of_an_old_models_loop_stop_being_its_inputs(simplify):
+    body = "b (int64 i, bool go, float[4] s, float[4] w) => (bool on, float[4] t) { on = Identity(go) t = Add(s, w) }"
+    text = f"(int64 n, bool c, float[4] x) => (float[4] y) {{ y = Loop(n, c, x) <body = {body}> }}"
+    model = parsed(text, opset=8, ir_version=3)
+    model.graph.node[0].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(normal(4), "w"))
+    onnx.checker.check_model(model, full_check=True)
+    assert_same_results(simplify(model), model, {"n": np.array(3), "c": np.array(True), "x": normal(4, seed=1)})
+
+
+@pytest.mark.parametrize(("scale", "left"), [(1e-3, ["Conv", "Mul"]), (0.5, ["Conv"])])
+def test_a_fusion_does_not_round_half_weights_away(simplify, scale, left):
+    text = "(float16[1, 1, 2, 2] x) => (float16[1, 2, 2, 2] y) { p = Conv(x, w) y = Mul(p, scale) }"
+    model = parsed(text, w=np.float16([1, 1e-3]).reshape(2, 1, 1, 1), scale=np.float16(scale))
+    assert operators(simplify(model)) == left
+
+
+def test_annotations_go_with_their_tensors(simplify):
+    text = ROWS + "{ p = Exp(x) dead = Neg(x) y = Identity(p) }"
+    model = parsed(text, p_scale=TWO, dead_scale=TWO)
+    for name in ("p", "dead"):
+        annotation = model.graph.quantization_annotation.add(tensor_name=name)
+        annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value=f"{name}_scale")
+    graph = simplify(model).graph
+    assert [annotation.tensor_name for annotation in graph.quantization_annotation] == ["y"]
+    assert [tensor.name for tensor in graph.initializer] == ["p_scale"]
+
+
 def test_an_input_with_a_default_can_still_be_given(simplify):
     model = parsed("(float[4] x, float[4] w) => (float[4] y) { e = Exp(w) y = Mul(x, e) }", w=np.zeros(4, np.float32))
     assert_same_results(simplify(model), model, {"x": normal(4), "w": normal(4, seed=1)})
@@ -259,6 +292,56 @@ def test_a_freed_batch_passes_through_reshapes(simplify):
     assert (sizes(simple.graph.input[0]), sizes(simple.graph.output[0])) == (["batch", 2, 4], ["batch", 4, 2])
     expected = [session(model).run(None, {"x": row[None]})[0][0] for row in x]
     np.testing.assert_allclose(session(simple).run(None, {"x": x})[0], expected, rtol=1e-6)
+
+
+def reshaped(shape, first, second):
+    text = f"(float{shape} x) => (float[{', '.join('?' * len(second))}] y)"
+    body = "{ p = Reshape(x, first) q = Softmax(p) y = Reshape(q, second) }"
+    return parsed(text + body, first=ints(*first), second=ints(*second))
+
+
+@pytest.mark.parametrize(
+    ("model", "axis", "shape", "result"),
+    [
+        (reshaped([1, 4, 8], [-1, 8], [-1, 4, 8]), 0, (3, 4, 8), (3, 4, 8)),
+        (reshaped([2, 4, 8], [-1, 8], [2, -1, 2, 4]), 1, (2, 5, 8), None),
+        (reshaped([1, 6, 8], [1, -1, 2, 4], [1, -1, 8]), 1, (1, 5, 8), (1, 5, 8)),
+        (reshaped([4, 1, 8], [4, -1, 2, 4], [4, -1, 8]), 1, (4, 3, 8), (4, 3, 8)),
+        (reshaped([1, 4, 8], [4, -1], [1, 4, -1]), 0, (3, 4, 8), None),
+        (reshaped([1, 4, 8], [-1, 8], [1, -1, 8]), 0, (3, 4, 8), None),
+        (reshaped([4, 1, 8], [4, 1, 2, -1], [4, 1, -1]), 1, (4, 3, 8), None),
+        (reshaped([4, 1, 8], [-1, 2, 4], [-1, 8]), 1, (4, 3, 8), None),
+        (reshaped([4, 2, 8], [-1, 4, 4], [-1, 8]), 1, (4, 3, 8), None),
+    ],
+)
+def test_a_freed_size_goes_into_a_minus_one_only_where_it_must_have(cli, tmp_path, model, axis, shape, result):
+    path, simple = save(model, tmp_path / "model.onnx"), tmp_path / "simple.onnx"
+    error = cli("simplify", path, "-o", simple, "--free", f"x:{axis}=n", status=0 if result else 2).stderr
+    if result is None:
+        assert "(Reshape) would turn" in error
+        assert not simple.exists()
+    else:
+        x = normal(*shape)
+        (y,) = session(simple).run(None, {"x": x})
+        assert y.shape == result
+        rows = [session(simple).run(None, {"x": row})[0] for row in np.split(x, shape[axis], axis)]
+        np.testing.assert_allclose(y, np.concatenate(rows, axis), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "{ y = If(c) <then_branch = t () => (float[?, ?] p) { p = Reshape(x, to) },"
+        " else_branch = e () => (float[?, ?] q) { q = Flatten(x) }> }",
+        '{ y = org.example.Flat(x, to) } <domain: "org.example", opset_import: ["": 18]>'
+        " Flat (a, b) => (r) { r = Reshape(a, b) }",
+    ],
+)
+def test_a_freed_size_is_followed_into_branches_and_functions(cli, tmp_path, body):
+    model = parsed("(float[1, 2, 4] x, bool c) => (float[?, ?] y)" + body, to=ints(1, -1))
+    path = save(model, tmp_path / "model.onnx")
+    error = cli("simplify", path, "-o", tmp_path / "simple.onnx", "--free", "x:0=n", status=2).stderr
+    assert "would turn [n, 2, 4] into [1, 8*n]" in error
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,9 @@ Value reshape_to(Node& node) {
   const Value target = of_rank(node.input(1), 1, "shape");
   const bool zero_copies = !node.flag("allowzero");
   if (const std::optional<Shape> known = node.known_dims(target)) {
-    return reshape(x, known_target(x, *known, zero_copies));
+    const Shape result = known_target(x, *known, zero_copies);
+    if (node.importer().on_reshape) node.importer().on_reshape(node, *known, result);
+    return reshape(x, result);
   }
   return reshape(x, target_at_run_time(node, x, node.elements(target), zero_copies));
 }
