@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <future>
 #include <list>
 #include <thread>
@@ -45,11 +46,14 @@ class Stream {
   Trace measure(Clock::time_point origin) {
     Trace trace;
     for (; since(origin) < flags_.warm_up_ms; ++trace.warm_ups) query(origin);
-    const Clock::time_point start = Clock::now();
-    do {
-      trace.queries.push_back(query(origin));
+    // A vector would stall the measurement each time that it grew, and there may be millions.
+    std::deque<Query> queries = {query(origin)};
+    while (queries.size() < flags_.iterations ||
+           queries.back().to_host.end() - queries.front().to_device.start < 1e3 * flags_.duration_s) {
       if (flags_.idle_ms > 0) std::this_thread::sleep_for(Milliseconds(flags_.idle_ms));
-    } while (trace.queries.size() < flags_.iterations || since(start) < 1e3 * flags_.duration_s);
+      queries.push_back(query(origin));
+    }
+    trace.queries.assign(queries.begin(), queries.end());
     context_->wait();
     if (!has_transfers_) copy(outputs_.host, outputs_.device);
     trace.outputs = outputs_.host;

@@ -130,7 +130,7 @@ def test_command_lines_in_the_style_of_the_documentation(trtexec, flags, where):
         if "--skipInference" in line or "--buildOnly" in line:
             assert "Performance summary" not in result.stdout
         elif "--duration" not in line:
-            assert summary(result)["Total Host Walltime"] > 2.9
+            assert summary(result)["Total Host Walltime"] >= 3
         else:
             assert summary(result)["Throughput"] > 0
 
@@ -192,7 +192,12 @@ def test_the_units_of_time(trtexec):
     starts = [query["startH2dMs"] for query in exported("times.json")]
     assert starts[0] >= 30
     assert min(np.diff(starts)) >= 2
-    assert 10 <= len(starts) <= 25
+    assert 10 <= len(starts) <= 26  # 25 pauses between them fill the duration.
+
+
+def test_a_pause_after_the_last_query_does_not_count_towards_the_duration(trtexec):
+    result = trtexec("--onnx=dense.onnx --warmUp=0 --iterations=1 --duration=0.3 --idleTime=200", briefly=False)
+    assert summary(result)["Total Host Walltime"] >= 0.3
 
 
 def test_profile(trtexec):
