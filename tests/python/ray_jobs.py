@@ -69,5 +69,7 @@ def application(address, engine):
 
 
 if __name__ == "__main__":
+    # The tests stop these programs with SIGINT, which a script's background job begins by ignoring.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         globals()[sys.argv[1]](*sys.argv[2:])
